@@ -1,0 +1,1 @@
+"""Keeps Kubernetes Events and serves them as resumable streams and metrics."""
