@@ -107,7 +107,7 @@ def _install(package: str, prefix: Path) -> None:
 
 
 _INSTALLER = """
-import asyncio, sys, rattler
+import asyncio, os, sys, rattler
 
 async def install(package, prefix):
     system = rattler.VirtualPackage.detect()
@@ -118,6 +118,8 @@ try:
     asyncio.run(install(*sys.argv[1:]))
 except Exception as error:
     sys.exit(str(error))
+# rattler's threads can crash an interpreter that is shutting down in the usual way.
+os._exit(0)
 """
 
 if __name__ == "__main__":

@@ -1,0 +1,76 @@
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 3
+ARGS ?=
+
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST = pytest --numprocesses=$(WORKERS) --dist=loadfile
+TOOL = $(BIN)/python -m tests.support.tools
+PIN = $(BIN)/uv pip compile pyproject.toml --quiet --extra=dev --universal --python-version=3.11 \
+	--no-annotate --custom-compile-command="make pins" --output-file=constraints.txt
+LOWEST = $(VENV)-lowest
+
+.PHONY: help run test lint format generate cluster pins test-lowest test-newest
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "PYTHON and VENV choose the interpreter and the virtual environment."
+	@echo "ARGS goes to the command, as in: make test ARGS='-k cursor'"
+
+run: $(VENV)/.runtime ## Install kubetide and serve the demo, with no cluster
+	$(BIN)/kubetide serve --demo $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests, against a real API server
+	$(BIN)/$(PYTEST) $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types, layers and protos
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	buf=$$($(TOOL) buf) && "$$buf" lint protos
+
+format: $(VENV)/.dev ## Format the code and sort its imports
+	$(BIN)/ruff check --select=I --fix
+	$(BIN)/ruff format
+
+generate: $(VENV)/.dev ## Regenerate service/kubetide/api from protos/
+	$(BIN)/python scripts/generate.py
+
+cluster: $(VENV)/.dev ## Run a local control plane to play with, until Ctrl-C
+	@$(BIN)/python -m scripts.cluster
+
+pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml, keeping its pins
+	$(PIN)
+
+# Generated code is byte for byte the same only under the pinned generators.
+test-lowest: $(BIN)/uv ## Test the lowest versions that pyproject.toml allows
+	$(BIN)/uv venv --quiet --clear --seed --python=$(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python=$(LOWEST)/bin/python --resolution=lowest-direct -e '.[dev]'
+	$(LOWEST)/bin/$(PYTEST) --ignore=tests/test_generated.py $(ARGS)
+
+test-newest: $(BIN)/uv ## Move the pins to the newest versions, and test those
+	$(PIN) --upgrade
+	$(MAKE) test
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "kubetide needs Python 3.11 or later, and '$(PYTHON)' is older or missing." >&2; \
+		echo "Name another one, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# Apart from the rest, so that pins which no longer fit pyproject.toml can be mended.
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL) uv
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing kubetide into $(VENV)"
+	@$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing kubetide and its development tools into $(VENV)"
+	@$(INSTALL) -e '.[dev]'
+	@touch $@ $(VENV)/.runtime
