@@ -1,0 +1,1 @@
+"""Decisions with no I/O: normalising, encoding, filters, cursors and counting."""

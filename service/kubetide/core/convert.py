@@ -1,0 +1,110 @@
+"""Turns a Kubernetes object into a Record that any client can receive."""
+
+import struct
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal
+
+import msgspec
+
+from kubetide.api.google.protobuf import Struct
+from kubetide.api.kubetide.v1 import Event, ObjectReference, WatchEventsResponse
+from kubetide.core import wire
+from kubetide.core.record import Json, Record, UnreadableEvent, normalise
+from kubetide.core.times import to_datetime
+
+EncoderName = Literal["fast", "betterproto"]
+
+# Clients refuse a message over 4 MiB. The rest is room for the cursor and for gaps.
+MAX_FRAME = 4 * 1024 * 1024 - 128 * 1024
+
+# Ever harsher limits on (levels, characters in a string, entries in a container).
+# The last one fits in MAX_FRAME whatever the object holds.
+_CUTS = (
+    (wire.MAX_DEPTH, None, None),
+    (wire.MAX_DEPTH, 1 << 20, None),
+    (wire.MAX_DEPTH, 1 << 16, None),
+    (wire.MAX_DEPTH, 4096, 256),
+    (2, 256, 32),
+)
+
+
+def to_message(record: Record, obj: Json, cluster: str) -> Event:
+    """The definition of the conversion. `wire.encode` is held equal to it."""
+    return Event(
+        uid=record.uid,
+        namespace=record.namespace,
+        name=record.name,
+        resource_version=record.resource_version,
+        cluster=cluster,
+        type=record.type,
+        reason=record.reason,
+        message=record.message,
+        regarding=ObjectReference(
+            api_version=record.regarding_api_version,
+            kind=record.regarding_kind,
+            namespace=record.regarding_namespace,
+            name=record.regarding_name,
+            uid=record.regarding_uid,
+            field_path=record.regarding_field_path,
+        ),
+        reporter=record.reporter,
+        host=record.host,
+        count=record.count,
+        first_seen=to_datetime(record.first_seen),
+        last_seen=to_datetime(record.last_seen),
+        truncated=record.truncated,
+        object=Struct.from_dict(obj),
+    )
+
+
+def _encode_with_betterproto(record: Record, obj: Json, cluster: str) -> tuple[bytes, int]:
+    if _cut(obj, wire.MAX_DEPTH, None, None) != obj:
+        raise wire.NestedTooDeep
+    event = to_message(record, obj, cluster)
+    object_size = len(bytes(event)) - len(bytes(replace(event, object=None)))
+    return bytes(WatchEventsResponse(events=[event])), object_size
+
+
+def _cut(value: Any, levels: int, characters: int | None, entries: int | None) -> Any:
+    if isinstance(value, str):
+        return value[:characters]
+    if not isinstance(value, dict | list):
+        return value
+    if levels == 0:
+        return None
+    if isinstance(value, list):
+        return [_cut(item, levels - 1, characters, entries) for item in value[:entries]]
+    return {
+        key[:characters]: _cut(item, levels - 1, characters, entries)
+        for key, item in islice(value.items(), entries)
+    }
+
+
+@dataclass(frozen=True)
+class Converter:
+    cluster: str = ""
+    encoder: EncoderName = "fast"
+
+    def convert(self, obj: Json, revision: int | None = None) -> Record:
+        """Takes over `obj`, a core/v1 Event. Raises UnreadableEvent."""
+        record = normalise(obj, revision)
+        if self._fit(record, obj):
+            return record
+        for levels, characters, entries in _CUTS:
+            cut = Record(**_cut(msgspec.structs.asdict(record), 1, characters, None))
+            cut.truncated = True
+            cut_obj = _cut(obj, levels, characters, entries) | {"kind": "Event", "apiVersion": "v1"}
+            if self._fit(cut, cut_obj):
+                return cut
+        raise UnreadableEvent("it is too large even when cut")
+
+    def _fit(self, record: Record, obj: Json) -> bool:
+        encode = wire.encode if self.encoder == "fast" else _encode_with_betterproto
+        try:
+            record.frame, record.object_size = encode(record, obj, self.cluster)
+        except wire.NestedTooDeep:
+            return False
+        except (UnicodeEncodeError, OverflowError, struct.error) as error:
+            raise UnreadableEvent(f"protobuf cannot hold one of its values: {error}") from None
+        return len(record.frame) <= MAX_FRAME

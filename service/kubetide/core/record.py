@@ -1,0 +1,173 @@
+"""One version of an event, and how its typed fields are read from a core/v1 object."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from kubetide.core.times import to_micros
+
+Json = dict[str, Any]
+
+_MAX_COUNT = 2**31 - 1
+# etcd's revisions and SQLite's integers are both 64 bits wide.
+MAX_REVISION = 2**63 - 1
+
+
+class UnreadableEvent(ValueError):
+    """The object is not an Event that can be stored."""
+
+
+class Record(msgspec.Struct, gc=False):
+    """The typed fields of `kubetide.v1.Event`, with its encoding."""
+
+    revision: int
+    """The place in its source's order. For a cluster, the resourceVersion as a number."""
+    uid: str
+    namespace: str
+    name: str
+    resource_version: str
+    type: str
+    reason: str
+    message: str
+    regarding_api_version: str
+    regarding_kind: str
+    regarding_namespace: str
+    regarding_name: str
+    regarding_uid: str
+    regarding_field_path: str
+    reporter: str
+    host: str
+    count: int
+    first_seen: int
+    last_seen: int
+    truncated: bool = False
+    frame: bytes = b""
+    """The Event as one entry of a response's `events`, so joined frames are a response."""
+    object_size: int = 0
+    """How many of the frame's last bytes are the `object` field."""
+    rise: int = 0
+    """The occurrences that this version adds. The journal sets it."""
+
+
+class _Part(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Metadata(_Part):
+    uid: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    resource_version: str | None = None
+    creation_timestamp: str | None = None
+
+
+class _Reference(_Part):
+    api_version: str | None = None
+    kind: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    uid: str | None = None
+    field_path: str | None = None
+
+
+class _Source(_Part):
+    component: str | None = None
+    host: str | None = None
+
+
+class _Series(_Part):
+    count: int | None = None
+    last_observed_time: str | None = None
+
+
+class _CoreEvent(_Part):
+    metadata: _Metadata
+    involved_object: _Reference | None = None
+    source: _Source | None = None
+    series: _Series | None = None
+    type: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    reporting_component: str | None = None
+    count: int | None = None
+    event_time: str | None = None
+    first_timestamp: str | None = None
+    last_timestamp: str | None = None
+
+
+_NO_REFERENCE, _NO_SOURCE, _NO_SERIES = _Reference(), _Source(), _Series()
+
+
+# Events of the same few seconds share their timestamps.
+@lru_cache(maxsize=1024)
+def _parse_time(text: str | None) -> int:
+    if not text:
+        raise UnreadableEvent("it has no timestamp at all")
+    try:
+        moment = datetime.fromisoformat(text)
+        if moment.tzinfo is not None:
+            return to_micros(moment.astimezone(UTC))
+    except (ValueError, OverflowError):
+        pass
+    raise UnreadableEvent(f"{text[:64]!r} is not an RFC 3339 time")
+
+
+def parse_revision(resource_version: object) -> int:
+    if (
+        isinstance(resource_version, str)
+        and len(resource_version) < 20
+        and resource_version.isdecimal()
+        and (revision := int(resource_version)) < MAX_REVISION
+    ):
+        return revision
+    raise UnreadableEvent(f"resourceVersion {resource_version!r:.64} is not a 63-bit number")
+
+
+def normalise(obj: Json, revision: int | None = None) -> Record:
+    """Reads the typed fields, and makes `obj`, in place, what `Event.object` holds.
+
+    A source whose resourceVersions give no order passes a `revision` of its own.
+    """
+    try:
+        event = msgspec.convert(obj, _CoreEvent)
+    except msgspec.ValidationError as error:
+        raise UnreadableEvent(str(error)) from None
+    obj["metadata"].pop("managedFields", None)
+    # The items of a list come without these two.
+    obj["kind"] = "Event"
+    obj["apiVersion"] = "v1"
+
+    metadata = event.metadata
+    regarding = event.involved_object or _NO_REFERENCE
+    source = event.source or _NO_SOURCE
+    series = event.series or _NO_SERIES
+    began = event.event_time or event.first_timestamp
+    count = series.count or event.count or 1
+    return Record(
+        parse_revision(metadata.resource_version) if revision is None else revision,
+        metadata.uid or "",
+        metadata.namespace or "",
+        metadata.name or "",
+        metadata.resource_version or "",
+        event.type or "",
+        event.reason or "",
+        event.message or "",
+        regarding.api_version or "",
+        regarding.kind or "",
+        regarding.namespace or "",
+        regarding.name or "",
+        regarding.uid or "",
+        regarding.field_path or "",
+        event.reporting_component or source.component or "",
+        source.host or "",
+        1 if count < 1 else min(count, _MAX_COUNT),
+        _parse_time(began or event.last_timestamp or metadata.creation_timestamp),
+        _parse_time(
+            series.last_observed_time
+            or event.last_timestamp
+            or began
+            or metadata.creation_timestamp
+        ),
+    )

@@ -1,0 +1,67 @@
+"""How the sources are doing. Sources write it; the feed and the metrics read it."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubetide.api.kubetide.v1 import Origin, SourceState
+from kubetide.core import times
+
+# A healthy source hears from the API server at least once a minute, when it renews its watch.
+STALE_AFTER = 90 * times.SECOND
+
+
+@dataclass
+class SourceHealth:
+    state: SourceState = SourceState.STARTING
+    last_contact: int = 0
+    error: str = ""
+    has_failed: bool = False
+    reconnects: int = 0
+    relists: int = 0
+    unreadable: int = 0
+
+
+class Probe(NamedTuple):
+    """The cluster's head, as the API server gave it at some time after `asked_at`."""
+
+    asked_at: int = 0
+    head: int = 0
+
+
+class Upstream:
+    def __init__(self, origin: Origin, sources: Iterable[str]) -> None:
+        self.origin = origin
+        self.sources = {name: SourceHealth() for name in sources}
+        self.probe = Probe()
+        self.probe_wanted = asyncio.Event()
+        """Set by a reader whose cursor knows of more than this replica does."""
+        self.listeners: list[Callable[[], None]] = []
+
+    def heard(self, name: str, state: SourceState) -> None:
+        health = self.sources[name]
+        health.last_contact = times.now()
+        if health.state is not state:
+            health.state, health.error = state, ""
+            self._notify()
+
+    def failed(self, name: str, error: str) -> None:
+        health = self.sources[name]
+        health.error, health.has_failed = error, True
+        if health.state is not SourceState.FAILING:
+            health.state = SourceState.FAILING
+            self._notify()
+
+    def probed(self, probe: Probe) -> None:
+        self.probe = max(self.probe, probe)
+
+    def is_stale(self, name: str, now: int) -> bool:
+        health = self.sources[name]
+        # A file is read once, and then has nothing more to say.
+        silent = self.origin is not Origin.FILE and now - health.last_contact > STALE_AFTER
+        return silent or health.state is SourceState.FAILING
+
+    def _notify(self) -> None:
+        for listener in self.listeners:
+            listener()
