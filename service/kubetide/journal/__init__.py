@@ -1,0 +1,1 @@
+"""Keeps event versions in SQLite, with the coverage that says what may be missing."""
