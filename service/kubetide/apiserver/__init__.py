@@ -1,0 +1,1 @@
+"""Calls to the API server, on kubernetes_asyncio's configuration and authentication."""

@@ -1,0 +1,1 @@
+"""Where events come from. Each source writes to the journal and reports its health."""

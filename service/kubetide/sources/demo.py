@@ -1,0 +1,90 @@
+"""Plays the recording that ships in the package, over and over, at present-day times."""
+
+import asyncio
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.resources import files
+
+import msgspec
+
+from kubetide.api.kubetide.v1 import SourceState
+from kubetide.core import times
+from kubetide.core.convert import Converter
+from kubetide.core.coverage import WHOLE_CLUSTER
+from kubetide.core.record import Json, Record
+from kubetide.core.upstream import Upstream
+from kubetide.journal.errors import WriteFailed
+from kubetide.journal.journal import Journal
+
+# Rounds that a new journal is given as its past, so that there is history to look at.
+_PAST_ROUNDS = 5
+_PAUSE_SECONDS = 2
+
+
+class _Line(msgspec.Struct):
+    at: float
+    """Seconds from the recording's start."""
+    object: msgspec.Raw
+
+
+def _shift(holder: Json, field: str, micros: int) -> None:
+    if text := holder.get(field):
+        moment = datetime.fromisoformat(text) + micros * times.MICROSECOND
+        precision = "microseconds" if "." in text else "seconds"
+        holder[field] = moment.isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+@dataclass
+class DemoSource:
+    journal: Journal
+    upstream: Upstream
+    converter: Converter
+
+    def __post_init__(self) -> None:
+        recording = files(__package__).joinpath("demo_recording.jsonl").read_bytes()
+        self._lines = msgspec.json.Decoder(_Line).decode_lines(recording)
+        self._round_length = int((self._lines[-1].at + _PAUSE_SECONDS) * times.SECOND)
+        created = msgspec.json.decode(self._lines[0].object)["metadata"]["creationTimestamp"]
+        self._recorded_at = times.to_micros(datetime.fromisoformat(created))
+        self._revision = self.journal.coverage.current.source(WHOLE_CLUSTER).position
+
+    async def run(self) -> None:
+        while True:
+            # The journal reports its own trouble, and the next round tries again.
+            with suppress(WriteFailed):
+                if self.journal.coverage.current.needs_list(WHOLE_CLUSTER):
+                    await self._store_past()
+                await self._play(times.now())
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _store_past(self) -> None:
+        for rounds_ago in range(_PAST_ROUNDS, 0, -1):
+            start = times.now() - rounds_ago * self._round_length
+            records = [self._record(line, start) for line in self._lines]
+            await self.journal.add_listed(WHOLE_CLUSTER, records, self._revision)
+        await self.journal.finish_list(WHOLE_CLUSTER, self._revision, self._revision)
+
+    async def _play(self, start: int) -> None:
+        for line in self._lines:
+            self.upstream.heard(WHOLE_CLUSTER, SourceState.WATCHING)
+            await asyncio.sleep(line.at - (times.now() - start) / times.SECOND)
+            record = self._record(line, start)
+            await self.journal.append(WHOLE_CLUSTER, [record], record.revision)
+
+    def _record(self, line: _Line, start: int) -> Record:
+        """Each round's events are new ones, about the same objects."""
+        event = msgspec.json.decode(line.object)
+        metadata = event["metadata"]
+        self._revision += 1
+        uid = uuid.uuid5(uuid.NAMESPACE_OID, f"{metadata['uid']} {start}")
+        metadata["uid"] = str(uid)
+        metadata["name"] = f"{metadata['name'].rpartition('.')[0]}.{uid.hex[:16]}"
+        metadata["resourceVersion"] = str(self._revision)
+        shift = start - self._recorded_at - times.SECOND
+        _shift(metadata, "creationTimestamp", shift)
+        _shift(event.get("series") or {}, "lastObservedTime", shift)
+        for field in ("eventTime", "firstTimestamp", "lastTimestamp"):
+            _shift(event, field, shift)
+        return self.converter.convert(event)

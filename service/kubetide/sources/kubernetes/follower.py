@@ -1,0 +1,164 @@
+"""Follows one source for ever: probe, list if need be, watch, and again."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import msgspec
+import structlog
+
+from kubetide.api.kubetide.v1 import SourceState
+from kubetide.apiserver.connection import ApiError
+from kubetide.core.convert import Converter
+from kubetide.core.upstream import Upstream
+from kubetide.journal.errors import WriteFailed
+from kubetide.journal.journal import Journal
+from kubetide.sources.kubernetes.events_api import EventsApi
+from kubetide.sources.kubernetes.frames import FrameReader
+from kubetide.sources.kubernetes.lines import Lines
+from kubetide.sources.kubernetes.timing import CommitPace, retry_delay
+
+# About 400 events, or 10 ms of the event loop, for each commit.
+_BATCH_BYTES = 512 * 1024
+# A position that can't be resumed may get empty watches instead of a 410.
+_FRUITLESS_WATCHES_BEFORE_RELIST = 5
+# A watch that ends sooner than this with nothing said has failed, whatever its status.
+_SHORTEST_WATCH_SECONDS = 1.0
+_SECONDS_BETWEEN_UNREADABLE_LOGS = 10
+
+
+class Rewound(Exception):
+    """The cluster's head is lower than one seen before."""
+
+    def __init__(self, head: int, asked_at: int) -> None:
+        self.head = head
+        self.asked_at = asked_at
+
+
+def _batches(items: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
+    start = size = 0
+    for end, item in enumerate(items, 1):
+        size += len(item)
+        if size >= _BATCH_BYTES or end == len(items):
+            yield items[start:end]
+            start, size = end, 0
+
+
+@dataclass
+class Follower:
+    name: str
+    api: EventsApi
+    probe: Callable[[EventsApi], Awaitable[int]]
+    """Gives the cluster's head, or raises Rewound."""
+    journal: Journal
+    upstream: Upstream
+    converter: Converter
+    watch_seconds: int
+
+    def __post_init__(self) -> None:
+        self._health = self.upstream.sources[self.name]
+        self._log = structlog.get_logger().bind(source=self.name or "all namespaces")
+        self._reader = FrameReader(self.converter, self._note_unreadable)
+        self._pace = CommitPace()
+        self._failures = 0
+        self._fruitless_watches = 0
+        self._log_unreadable_at = 0.0
+
+    async def run(self) -> None:
+        while True:
+            try:
+                head = await self.probe(self.api)
+                if self._must_list():
+                    await self._list(head)
+                await self._watch(head)
+            except (ApiError, WriteFailed) as error:
+                await self._back_off(error)
+            self._health.reconnects += 1
+
+    @property
+    def _position(self) -> int:
+        return self.journal.coverage.current.source(self.name).position
+
+    def _must_list(self) -> bool:
+        stuck = self._fruitless_watches >= _FRUITLESS_WATCHES_BEFORE_RELIST
+        return stuck or self.journal.coverage.current.needs_list(self.name)
+
+    async def _back_off(self, error: ApiError | WriteFailed) -> None:
+        problem, retry_after = str(error), 0.0
+        if isinstance(error, ApiError):
+            retry_after = error.retry_after
+            if error.status == 410:
+                self._fruitless_watches = _FRUITLESS_WATCHES_BEFORE_RELIST
+            elif error.status == 403:
+                place = f"in the namespace {self.name}" if self.name else "in all namespaces"
+                problem = (
+                    f"kubetide needs the permissions list and watch on events {place}; {error}"
+                )
+        self._failures += 1
+        delay = retry_delay(self._failures, retry_after)
+        self._log.warning("the source failed", error=problem, retry_in=f"{delay:.1f}s")
+        self.upstream.failed(self.name, problem)
+        await asyncio.sleep(delay)
+
+    async def _list(self, head: int) -> None:
+        position, revision, last_event, total = self._position, 0, 0, 0
+        async with aclosing(self.api.pages()) as pages:
+            async for page in pages:
+                revision = revision or page.revision
+                if revision < head or page.revision != revision:
+                    raise ApiError("the cluster's history changed during the list")
+                self.upstream.heard(self.name, SourceState.LISTING)
+                for items in _batches(page.items):
+                    newer = [r for r in self._reader.read_items(items) if r.revision > position]
+                    last_event = max([last_event, *(record.revision for record in newer)])
+                    total += len(newer)
+                    await self.journal.add_listed(self.name, newer, revision)
+        await self.journal.finish_list(self.name, revision, last_event)
+        self._fruitless_watches = 0
+        self._health.relists += bool(position)
+        self._log.info("listed again, after a gap" if position else "listed", events=total)
+
+    async def _watch(self, head: int) -> None:
+        start, opened_at, lines = self._position, time.monotonic(), Lines()
+        heard_anything = False
+        async with self.api.watch(start, self.watch_seconds) as response:
+            self.upstream.heard(self.name, SourceState.WATCHING)
+            while chunk := await response.content.read(_BATCH_BYTES):
+                heard_anything = True
+                self.upstream.heard(self.name, SourceState.WATCHING)
+                await self._store(lines.feed(chunk), len(chunk) > _BATCH_BYTES // 2)
+        if not lines.is_between_lines:
+            raise ApiError("the watch ended in the middle of an event")
+        lasted = time.monotonic() - opened_at
+        if self._position == start and lasted < min(self.watch_seconds, _SHORTEST_WATCH_SECONDS):
+            self._fruitless_watches += 1
+            raise ApiError("the watch ended at once, with no events")
+        self._failures = self._fruitless_watches = 0
+        # Quiet watches get no bookmarks, so the position would fall behind compaction. One that
+        # ran its whole time empty shows that nothing lay before the head noted as it opened.
+        if not heard_anything and lasted >= self.watch_seconds:
+            await self.journal.append(self.name, (), max(head, start))
+
+    async def _store(self, lines: list[bytes], more_is_waiting: bool) -> None:
+        position = self._position
+        batch = self._reader.read_lines(lines, position)
+        if batch.position > position:
+            await self.journal.append(self.name, batch.records, batch.position)
+            self._failures = self._fruitless_watches = 0
+        if batch.error:
+            self._fruitless_watches += 1
+            raise batch.error
+        if lines and not more_is_waiting:
+            await asyncio.sleep(self._pace.pause_after_commit(time.monotonic()))
+
+    def _note_unreadable(self, error: Exception) -> None:
+        self._health.unreadable += 1
+        if time.monotonic() >= self._log_unreadable_at:
+            self._log_unreadable_at = time.monotonic() + _SECONDS_BETWEEN_UNREADABLE_LOGS
+            self._log.warning(
+                "skipped an event that cannot be read",
+                error=str(error)[:300],
+                so_far=self._health.unreadable,
+            )
