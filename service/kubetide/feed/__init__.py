@@ -1,0 +1,1 @@
+"""Subscriptions and queries: the one door through which every front end reads."""
