@@ -1,0 +1,3 @@
+from kubetide.cli.main import main
+
+main(prog_name="kubetide")

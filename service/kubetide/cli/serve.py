@@ -1,0 +1,223 @@
+"""`kubetide serve`."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import platformdirs
+
+from kubetide.cli import values
+from kubetide.core.errors import StartupError
+from kubetide.core.times import SECOND
+from kubetide.server.settings import Address, Settings
+
+if TYPE_CHECKING:
+    from kubetide.server.run import Addresses
+
+# Each namespace takes a connection to the API server, and room in every cursor.
+_MAX_NAMESPACES = 200
+# Below this, one large event and its log would not fit.
+_MIN_SIZE = 16 * 1024 * 1024
+# With its grace, a longer watch could not be told from a dead one within 90 s.
+_MAX_WATCH_TIMEOUT = 70 * SECOND
+_CLUSTER_FLAGS = ("kubeconfig", "context")
+_METRIC_LABELS = ("namespace", "kind", "reason", "type", "reporter", "host")
+
+
+def _address(text: str) -> Address:
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f"{text!r} is not an address such as 127.0.0.1:8080 or [::]:8080")
+    return Address(host.strip("[]") or "0.0.0.0", int(port))
+
+
+def _max_size(text: str) -> int:
+    if (size := values.size(text)) < _MIN_SIZE:
+        raise ValueError(f"{text} is too small; the least is 16MiB")
+    return size
+
+
+def _watch_timeout(text: str) -> int:
+    if (timeout := values.duration(text)) > _MAX_WATCH_TIMEOUT:
+        raise ValueError(f"{text} is too long; the most is 70s")
+    return timeout
+
+
+def _labels(text: str) -> tuple[str, ...]:
+    labels = tuple(dict.fromkeys(label.strip() for label in text.split(",")))
+    for label in labels:
+        if label not in _METRIC_LABELS:
+            raise ValueError(f"{label!r} is not one of {', '.join(_METRIC_LABELS)}")
+    return labels
+
+
+def _namespaces(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    names = dict.fromkeys(name for each in given for name in each.split(","))
+    if len(names) > _MAX_NAMESPACES:
+        raise click.BadParameter(f"the limit is {_MAX_NAMESPACES}; watch the whole cluster instead")
+    try:
+        return tuple(map(values.namespace, names))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _flag(name: str, metavar: str | None, text: str, **options: Any) -> Callable[[Any], Any]:
+    envvar = "KUBETIDE_" + name.removeprefix("--").replace("-", "_").upper()
+    options.setdefault("show_default", bool(options.get("default")))
+    return click.option(name, metavar=metavar, help=text, envvar=envvar, **options)
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  kubetide serve --demo                          no cluster needed
+  kubetide serve                                 the cluster that kubectl uses
+  kubetide serve --namespace a --namespace b     two namespaces
+  kubetide serve --from-file events.json         a saved dump"""
+)
+@_flag("--kubeconfig", "PATH", "As for kubectl. In a pod, its service account.", type=_FILE)
+@_flag("--context", "NAME", "The kubeconfig's context.")
+@_flag("--namespace", "NS", "Watch only this one. Repeatable.", multiple=True, callback=_namespaces)
+@_flag("--from-file", "PATH", "Serve a saved dump, or - for standard input.")
+@_flag("--demo", None, "Play a recording instead of watching a cluster.", is_flag=True)
+@_flag("--cluster-name", "NAME", "Put in each event's `cluster` field.", default="")
+@_flag(
+    "--watch-timeout",
+    "DURATION",
+    "How often watches are renewed. Keep it under any proxy's idle timeout.",
+    type=_watch_timeout,
+    default="60s",
+)
+@_flag(
+    "--data-dir",
+    "PATH",
+    "Where journals are kept, one for each API server.",
+    type=click.Path(path_type=Path),
+    default=lambda: platformdirs.user_data_dir("kubetide"),
+    show_default="the user's data directory",
+)
+@_flag("--retention", "DURATION", "How long events are kept.", type=values.duration, default="7d")
+@_flag("--max-size", "SIZE", "The most that the journal takes.", type=_max_size, default="1GiB")
+@_flag("--grpc-listen", "ADDRESS", "For gRPC.", type=_address, default="127.0.0.1:50051")
+@_flag(
+    "--http-listen", "ADDRESS", "For REST and the page.", type=_address, default="127.0.0.1:8080"
+)
+@_flag(
+    "--metrics-listen",
+    "ADDRESS",
+    "For /metrics, /healthz and /readyz.",
+    type=_address,
+    default="127.0.0.1:8081",
+)
+@_flag(
+    "--auth",
+    None,
+    "How readers are checked. Must be given unless listening on loopback.",
+    type=click.Choice(["none", "kubernetes"]),
+)
+@_flag("--auth-audience", "NAME", "Accept only tokens for this one. Repeatable.", multiple=True)
+@_flag("--tls-cert", "PATH", "The certificate chain for gRPC and HTTP, in PEM.", type=_FILE)
+@_flag("--tls-key", "PATH", "Its private key, in PEM.", type=_FILE)
+@_flag("--max-subscribers", "N", "The most watches at once.", type=click.IntRange(1), default=2000)
+@_flag(
+    "--metrics-labels",
+    "LIST",
+    f"The labels of kubetide_events_total, from {', '.join(_METRIC_LABELS)}.",
+    type=_labels,
+    default="namespace,kind,reason,type",
+)
+@_flag(
+    "--metrics-max-series",
+    "N",
+    "The most series of kubetide_events_total.",
+    type=click.IntRange(10),
+    default=5000,
+)
+@_flag(
+    "--metrics-series-ttl",
+    "DURATION",
+    "How long an idle series is kept.",
+    type=values.duration,
+    default="2h",
+)
+@_flag(
+    "--argocd-namespace",
+    "NS",
+    "Where the Argo CD calls look by default.",
+    type=values.namespace,
+    default="argocd",
+)
+@_flag(
+    "--encoder",
+    None,
+    "Both write the same bytes; betterproto is the slow definition.",
+    type=click.Choice(["fast", "betterproto"]),
+    default="fast",
+)
+@_flag(
+    "--log-level",
+    None,
+    "The least that is logged.",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+)
+def serve(**flags: Any) -> None:
+    """Watch a cluster's events, keep them, and serve them.
+
+    Every flag can also be an environment variable: --max-size is KUBETIDE_MAX_SIZE.
+    """
+    _refuse_conflicts(flags)
+    flags["auth"] = flags["auth"] or "none"
+    settings = Settings(**flags)
+
+    from kubetide.server.logs import configure_logs
+    from kubetide.server.run import run_until_signalled
+
+    configure_logs(settings.log_level)
+    try:
+        run_until_signalled(settings, partial(_greet, settings))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _refuse_conflicts(flags: dict[str, Any]) -> None:
+    def given(*names: str) -> list[str]:
+        return [f"--{name.replace('_', '-')}" for name in names if flags[name]]
+
+    replacements = given("demo", "from_file")
+    # The kubeconfig still serves to check readers.
+    cluster_only = given("namespace", *(() if flags["auth"] == "kubernetes" else _CLUSTER_FLAGS))
+    if replacements and len(clashing := replacements + cluster_only) > 1:
+        raise click.ClickException(f"{clashing[0]} cannot be used with {clashing[1]}.")
+    if len(given("tls_cert", "tls_key")) == 1:
+        raise click.ClickException("--tls-cert and --tls-key must be given together.")
+    if flags["auth_audience"] and flags["auth"] != "kubernetes":
+        raise click.ClickException("--auth-audience needs --auth kubernetes.")
+    for address in (flags["grpc_listen"], flags["http_listen"]):
+        if not flags["auth"] and not address.is_loopback:
+            raise click.ClickException(
+                f"other machines can reach {address}. "
+                "Give --auth kubernetes, or --auth none to let anyone read every event."
+            )
+
+
+def _greet(settings: Settings, addresses: "Addresses") -> None:
+    if not (settings.demo or sys.stdout.isatty()):
+        return
+    scheme = "https" if settings.tls_cert else "http"
+    command = sys.argv[0] if sys.argv[0].endswith("kubetide") else "kubetide"
+    server = "" if addresses.grpc == ("127.0.0.1", 50051) else f" --server {addresses.grpc}"
+    click.echo(
+        f"\n  Web page   {scheme}://{addresses.http}/"
+        f"\n  Terminal   {command} events -f{server}"
+        f"\n  gRPC       {addresses.grpc}"
+        f"\n  Metrics    http://{addresses.metrics}/metrics\n"
+    )
+    if settings.demo:
+        click.echo(f"  This is a recording. For the cluster that kubectl uses: {command} serve\n")

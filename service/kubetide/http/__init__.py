@@ -1,0 +1,1 @@
+"""The HTTP front end: REST, server-sent events and the web page."""

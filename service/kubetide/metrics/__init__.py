@@ -1,0 +1,1 @@
+"""The metrics port: Prometheus metrics and the probes."""

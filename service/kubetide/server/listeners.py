@@ -1,0 +1,58 @@
+"""The server's three ports."""
+
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from kubetide.core.errors import StartupError
+from kubetide.server.settings import Address
+
+# Streams have been ended by then, so this is only for the last bytes.
+_HTTP_SHUTDOWN_SECONDS = 0.5
+# Room for a cursor or a page token with every namespace in it.
+_MAX_HTTP_LINE = 64 * 1024
+
+
+def listen(address: Address, flag: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
+    except OSError as error:
+        cause = (
+            os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is not known"
+        )
+        raise StartupError(
+            f"cannot listen on {address}: {cause}. Free that address, or give another with {flag}."
+        ) from None
+    # Connections inherit this. asyncio sets it only on sockets that it made itself.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address_of(listener: socket.socket) -> Address:
+    return Address(*listener.getsockname()[:2])
+
+
+@asynccontextmanager
+async def serve_http(
+    app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None
+) -> AsyncIterator[None]:
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=_HTTP_SHUTDOWN_SECONDS,
+        keepalive_timeout=75,
+        max_line_size=_MAX_HTTP_LINE,
+        max_field_size=_MAX_HTTP_LINE,
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=socket.SOMAXCONN).start()
+        yield
+    finally:
+        await runner.cleanup()

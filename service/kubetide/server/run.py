@@ -1,0 +1,138 @@
+"""Starts every part, runs until told to stop, and stops within a deadline."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple
+
+import structlog
+
+from kubetide import __version__
+from kubetide.access.guard import Guard, OpenDoor
+from kubetide.feed.feed import Feed
+from kubetide.grpc.server import serve_grpc
+from kubetide.grpc.services import feed_services
+from kubetide.http.app import create_app
+from kubetide.metrics.app import Metrics
+from kubetide.server.listeners import address_of, listen, serve_http
+from kubetide.server.origins import connect_to_cluster, open_intake
+from kubetide.server.settings import Address, Settings
+
+log = structlog.get_logger()
+
+# How long streams have to take their UNAVAILABLE. A stuck subscriber is cut off after it.
+_DRAIN_SECONDS = 1.0
+# Connections allowed beyond one for each subscriber, for those that only query.
+_SPARE_CONNECTIONS = 1000
+
+
+class Addresses(NamedTuple):
+    grpc: Address
+    http: Address
+    metrics: Address
+
+
+async def serve(settings: Settings, on_serving: Callable[[Addresses], None]) -> None:
+    """Runs until it is cancelled. If any of its loops dies, so does it."""
+    async with AsyncExitStack() as stack:
+        grpc_port = stack.enter_context(listen(settings.grpc_listen, "--grpc-listen"))
+        http_port = stack.enter_context(listen(settings.http_listen, "--http-listen"))
+        metrics_port = stack.enter_context(listen(settings.metrics_listen, "--metrics-listen"))
+        loops = []
+
+        grpc_tls = http_tls = None
+        if settings.tls_cert and settings.tls_key:
+            from kubetide.access.tls import Certificate
+
+            certificate = Certificate(settings.tls_cert, settings.tls_key)
+            grpc_tls, http_tls = certificate.context("h2"), certificate.context("http/1.1")
+            loops.append(certificate.keep_fresh)
+
+        server = None
+        if settings.auth == "kubernetes" or not (settings.demo or settings.from_file):
+            server = await connect_to_cluster(settings, stack)
+        guard: Guard = OpenDoor()
+        if server and settings.auth == "kubernetes":
+            from kubetide.access.kubernetes import KubernetesGuard
+
+            guard = await stack.enter_async_context(KubernetesGuard(server, settings.auth_audience))
+
+        journal, upstream, ingest, description = await open_intake(settings, server, stack)
+        if ingest:
+            loops += [ingest, journal.keep_tidy]
+        feed = Feed(journal, upstream, guard, settings.cluster_name, settings.max_subscribers)
+        metrics = Metrics(
+            journal,
+            upstream,
+            feed,
+            labels=settings.metrics_labels,
+            max_series=settings.metrics_max_series,
+            series_ttl=settings.metrics_series_ttl,
+        )
+        http_app = create_app(
+            feed,
+            argocd_namespace=settings.argocd_namespace,
+            local_only=settings.auth == "none" and settings.http_listen.is_loopback,
+            observe=metrics.observe_call,
+        )
+        await stack.enter_async_context(serve_http(metrics.create_app(), metrics_port, None))
+        await stack.enter_async_context(serve_http(http_app, http_port, http_tls))
+        await stack.enter_async_context(
+            serve_grpc(
+                feed_services(feed, settings.argocd_namespace),
+                grpc_port,
+                grpc_tls,
+                feed.is_ready,
+                metrics.observe_call,
+                settings.max_subscribers + _SPARE_CONNECTIONS,
+            )
+        )
+        stack.push_async_callback(_drain, feed)
+
+        addresses = Addresses(*map(address_of, (grpc_port, http_port, metrics_port)))
+        log.info(
+            "serving",
+            version=__version__,
+            source=description,
+            journal=str(journal.path),
+            **{name: str(address) for name, address in addresses._asdict().items()},
+        )
+        on_serving(addresses)
+        async with asyncio.TaskGroup() as tasks:
+            for loop in loops:
+                tasks.create_task(loop(), name=loop.__qualname__)
+            await asyncio.Event().wait()
+
+
+async def _drain(feed: Feed) -> None:
+    log.info("stopping")
+    feed.close()
+    for _ in range(int(_DRAIN_SECONDS / 0.02)):
+        await asyncio.sleep(0.02)
+        if not feed.subscriptions:
+            break
+
+
+def run_until_signalled(settings: Settings, on_serving: Callable[[Addresses], None]) -> None:
+    # Each subscriber may bring a connection, and the usual soft limit is 1,024 files.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
+
+    def started(addresses: Addresses) -> None:
+        # Keeps the libraries' many objects out of every later collection, and its pause.
+        gc.freeze()
+        on_serving(addresses)
+
+    async def main() -> None:
+        serving = asyncio.create_task(serve(settings, started), name="serve")
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: serving.cancelling() or serving.cancel()
+            )
+        with suppress(asyncio.CancelledError):
+            await serving
+
+    asyncio.run(main())

@@ -1,0 +1,51 @@
+"""What `kubetide serve` was told. Importing this loads nothing else of the server."""
+
+import ipaddress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One field for each flag. Durations are in microseconds, and sizes in bytes."""
+
+    kubeconfig: Path | None
+    context: str | None
+    namespace: tuple[str, ...]
+    from_file: str | None
+    demo: bool
+    cluster_name: str
+    watch_timeout: int
+    data_dir: Path
+    retention: int
+    max_size: int
+    grpc_listen: Address
+    http_listen: Address
+    metrics_listen: Address
+    auth: Literal["none", "kubernetes"]
+    auth_audience: tuple[str, ...]
+    tls_cert: Path | None
+    tls_key: Path | None
+    max_subscribers: int
+    metrics_labels: tuple[str, ...]
+    metrics_max_series: int
+    metrics_series_ttl: int
+    argocd_namespace: str
+    encoder: Literal["fast", "betterproto"]
+    log_level: str
