@@ -1,0 +1,1 @@
+"""Measures kubetide beside two baselines. Run `python -m benchmarks --help`."""
