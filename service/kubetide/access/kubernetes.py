@@ -1,0 +1,212 @@
+"""`--auth kubernetes`: the API server says who holds a token, and what they may read."""
+
+import asyncio
+import base64
+import hashlib
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import msgspec
+import structlog
+from cachetools import LRUCache
+
+from kubetide.access import reviews
+from kubetide.access.guard import Verb
+from kubetide.access.reviews import Reviews, Throttled
+from kubetide.apiserver.connection import ApiError, ApiServer
+from kubetide.core.errors import PermissionDenied, Unauthenticated, Unavailable
+
+log = structlog.get_logger()
+
+# Room for an identity provider's token that lists some hundreds of groups.
+_TOKEN = re.compile(r"[!-~]{1,32768}")
+_EVERY_NAMESPACE = ""
+# A request takes half a lane at most, and stops at the first batch that holds a refusal.
+_BATCH = 4
+_WARNING_SECONDS = 10
+
+_Status = TypeVar("_Status")
+
+
+class _User(msgspec.Struct):
+    username: str = ""
+    uid: str = ""
+    groups: list[str] | None = None
+    extra: dict[str, list[str] | None] | None = None
+
+
+class _TokenStatus(msgspec.Struct):
+    authenticated: bool = False
+    user: _User = msgspec.field(default_factory=_User)
+    audiences: list[str] | None = None
+
+
+class _AccessStatus(msgspec.Struct):
+    allowed: bool = False
+
+
+class _Review(msgspec.Struct, Generic[_Status]):
+    status: _Status
+
+
+class _Claims(msgspec.Struct):
+    iss: str
+    sub: str
+
+
+class _Reader(NamedTuple):
+    user: _User
+    key: bytes
+    """Covers all of the user, since an authorizer may decide on any part."""
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _claimed_subject(token: str) -> bytes | None:
+    """Whose a JWT says that it is. Unverified, so it only chooses who pays for a refusal."""
+    try:
+        payload = base64.urlsafe_b64decode(token.split(".")[1] + "==")
+        return _digest(msgspec.json.encode(msgspec.json.decode(payload, type=_Claims)))
+    except (IndexError, ValueError, RecursionError, msgspec.DecodeError):
+        return None
+
+
+def _denial(user: _User, verb: Verb, namespace: str) -> PermissionDenied:
+    missing = f'user "{user.username}" cannot {verb} resource "events" in API group ""'
+    if namespace:
+        return PermissionDenied(f'{missing} in the namespace "{namespace}"')
+    return PermissionDenied(
+        f"{missing} at the cluster scope; name the namespaces to read, with no wildcard"
+    )
+
+
+class KubernetesGuard:
+    def __init__(self, server: ApiServer, audiences: Sequence[str]) -> None:
+        self._server = server
+        self._audiences = list(audiences)
+        self._tokens: Reviews[_Reader] = Reviews(
+            "too many new tokens have failed their review; try again shortly"
+        )
+        self._rights: Reviews[bool] = Reviews(
+            "too many of this user's requests have failed their review; try again shortly"
+        )
+        self._known_subjects: LRUCache[bytes, bool] = LRUCache(reviews.MAX_ACCEPTED)
+        self._warn_at = 0.0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._tokens.close()
+        await self._rights.close()
+
+    async def check(self, token: str | None, verb: Verb, namespaces: frozenset[str] | None) -> None:
+        if not token:
+            raise Unauthenticated("a Kubernetes bearer token is needed, and none was sent")
+        if not _TOKEN.fullmatch(token):
+            raise Unauthenticated("the bearer token must be up to 32 KiB of ASCII, with no spaces")
+        try:
+            async with asyncio.timeout(reviews.WAIT_SECONDS):
+                reader = await self._authenticate(token)
+                await self._authorize(reader, verb, sorted(namespaces or [_EVERY_NAMESPACE]))
+        except TimeoutError:
+            self._warn("the reviews took too long")
+            raise reviews.too_slow() from None
+
+    async def _authenticate(self, token: str) -> _Reader:
+        key = _digest(token.encode())
+        if reader := self._tokens.accepted(key):
+            return reader
+        # A known reader's next token does not share an allowance with every stranger's.
+        subject = _claimed_subject(token)
+        payer = subject if subject in self._known_subjects else None
+        if not (reader := await self._tokens.ask(key, payer, partial(self._review_token, token))):
+            wanted = f" for the audience {' or '.join(self._audiences)}" if self._audiences else ""
+            raise Unauthenticated(f"the API server does not accept the bearer token{wanted}")
+        if subject:
+            self._known_subjects[subject] = True
+        return reader
+
+    async def _authorize(self, reader: _Reader, verb: Verb, namespaces: list[str]) -> None:
+        def is_granted(namespace: str) -> bool:
+            return bool(self._rights.accepted((reader.key, verb, namespace)))
+
+        async def ask(namespace: str, purpose: str = "request") -> bool | None:
+            review = partial(self._review_access, reader.user, verb, namespace)
+            payer = (reader.user.username, purpose)
+            return await self._rights.ask((reader.key, verb, namespace), payer, review)
+
+        if is_granted(_EVERY_NAMESPACE):
+            return
+        unknown = [namespace for namespace in namespaces if not is_granted(namespace)]
+        if len(unknown) > _BATCH:
+            # One review may settle them all. Its refusal is not held against the user's requests.
+            with suppress(Throttled):
+                if await ask(_EVERY_NAMESPACE, "shortcut"):
+                    return
+        for start in range(0, len(unknown), _BATCH):
+            batch = unknown[start : start + _BATCH]
+            for namespace, allowed in zip(
+                batch, await asyncio.gather(*map(ask, batch)), strict=True
+            ):
+                if not allowed:
+                    raise _denial(reader.user, verb, namespace)
+
+    async def _review_token(self, token: str) -> _Reader | None:
+        spec = {"token": token, "audiences": self._audiences}
+        path = "/apis/authentication.k8s.io/v1/tokenreviews"
+        status = await self._create(path, spec, _Review[_TokenStatus], secret=token)
+        # An authenticator that knows nothing of audiences may accept a token meant for another.
+        meant_for_us = not self._audiences or set(self._audiences) & set(status.audiences or ())
+        if not (status.authenticated and meant_for_us):
+            return None
+        return _Reader(status.user, _digest(msgspec.json.encode(status.user, order="sorted")))
+
+    async def _review_access(self, user: _User, verb: Verb, namespace: str) -> bool | None:
+        events = {"group": "", "version": "v1", "resource": "events"}
+        spec = {
+            "user": user.username,
+            "uid": user.uid,
+            "groups": user.groups,
+            "extra": user.extra,
+            "resourceAttributes": {**events, "verb": verb, "namespace": namespace},
+        }
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return (await self._create(path, spec, _Review[_AccessStatus])).allowed or None
+
+    async def _create(
+        self, path: str, spec: object, answer: type[_Review[_Status]], secret: str = ""
+    ) -> _Status:
+        async def post() -> _Status:
+            async with self._server.request(
+                "POST", path, body={"spec": spec}, silence=reviews.WAIT_SECONDS
+            ) as response:
+                return msgspec.json.decode(await response.read(), type=answer).status
+
+        try:
+            try:
+                return await post()
+            except ApiError as error:
+                # A pooled connection that had closed, or our own token just rotated: neither is
+                # a reason to end a stream.
+                if error.status not in (0, 401):
+                    raise
+                return await post()
+        except (ApiError, msgspec.DecodeError) as error:
+            # A proxy's error page may quote the request. Its text is cut, so match only the start.
+            self._warn(str(error).partition(secret[:16])[0] if secret else str(error))
+            # The cause names the API server and our account, and the caller may be anyone.
+            raise Unavailable(
+                "the API server could not be asked about access; kubetide's log has the cause"
+            ) from None
+
+    def _warn(self, cause: str) -> None:
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARNING_SECONDS
+            log.warning("cannot check access", error=cause)
