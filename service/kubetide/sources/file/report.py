@@ -1,0 +1,50 @@
+"""Tells the user how the loading goes: in the server's log, or else on standard error."""
+
+import sys
+
+import structlog
+
+log = structlog.get_logger()
+
+
+def printable(text: str) -> str:
+    """Names and causes quote the file, whose control characters must not reach a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+class Report:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.shows_progress = False
+        self._logging = structlog.is_configured()
+        self._redraws = not self._logging and sys.stderr.isatty()
+        self._shown = ("", 0)
+        self._width = 0
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        step = 1 if self._redraws else 20
+        percent = 100 * done // max(total, 1) // step * step
+        if not self.shows_progress or self._shown == (stage, percent):
+            return
+        self._shown = (stage, percent)
+        if self._logging:
+            log.info(f"{stage} the dump", file=self.name, percent=percent)
+        elif self._redraws:
+            # With no file name, the line is too short to wrap.
+            line = f"kubetide: {stage} the dump: {percent}%"
+            print(f"\r{line:{self._width}}", end="", file=sys.stderr, flush=True)
+            self._width = max(self._width, len(line))
+        else:
+            print(printable(f"kubetide: {stage} {self.name}: {percent}%"), file=sys.stderr)
+
+    def notice(self, message: str) -> None:
+        self.clear()
+        if self._logging:
+            log.warning(printable(message), file=self.name)
+        else:
+            print(printable(f"kubetide: {self.name}: {message}"), file=sys.stderr)
+
+    def clear(self) -> None:
+        if self._width:
+            print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)
+            self._width = 0
