@@ -1,0 +1,19 @@
+ARG PYTHON_IMAGE=python:3.13-slim
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY service service
+# The environment gets no pip of its own, and no compiler is needed.
+RUN python -m venv --without-pip /opt/kubetide \
+    && python -m pip --python /opt/kubetide/bin/python install --no-cache-dir -c constraints.txt .
+
+FROM ${PYTHON_IMAGE}
+COPY --from=build /opt/kubetide /opt/kubetide
+RUN install -d -o 65532 -g 65532 /var/lib/kubetide
+ENV PATH=/opt/kubetide/bin:$PATH KUBETIDE_DATA_DIR=/var/lib/kubetide
+# A number, so that the kubelet can tell that it is not root.
+USER 65532:65532
+EXPOSE 50051 8080 8081
+ENTRYPOINT ["kubetide"]
+CMD ["serve"]

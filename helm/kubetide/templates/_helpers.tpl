@@ -1,0 +1,116 @@
+{{/* A StatefulSet with a longer name cannot label its pods. */}}
+{{- define "kubetide.fullname" -}}
+{{- $usual := contains "kubetide" .Release.Name | ternary .Release.Name (printf "%s-kubetide" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $usual | replace "." "-" | trunc 52 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "kubetide.headless" -}}
+{{ include "kubetide.fullname" . }}-headless
+{{- end -}}
+
+{{/* For rights outside the release's namespace, where two releases may have one name. */}}
+{{- define "kubetide.globalName" -}}
+{{ .Release.Namespace }}:{{ include "kubetide.fullname" . }}
+{{- end -}}
+
+{{- define "kubetide.serviceAccount" -}}
+{{- if and (not .Values.serviceAccount.create) (not .Values.serviceAccount.name) -}}
+{{- fail "serviceAccount.name must be set when serviceAccount.create is false" -}}
+{{- end -}}
+{{ .Values.serviceAccount.name | default (include "kubetide.fullname" .) }}
+{{- end -}}
+
+{{- define "kubetide.selector" -}}
+app.kubernetes.io/name: kubetide
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes the root and more labels. The selector's always win. */}}
+{{- define "kubetide.labelsWith" -}}
+{{- $root := first . -}}
+{{- $usual := dict
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") -}}
+{{- $selector := include "kubetide.selector" $root | fromYaml -}}
+{{- merge $selector (last . | default dict) $root.Values.commonLabels $usual | toYaml -}}
+{{- end -}}
+
+{{- define "kubetide.labels" -}}
+{{ include "kubetide.labelsWith" (list . dict) }}
+{{- end -}}
+
+{{- define "kubetide.metadata" -}}
+name: {{ include "kubetide.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "kubetide.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "kubetide.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end -}}
+{{- end -}}
+
+{{/* A size such as 1.5Gi or 500MB, in whole MiB. */}}
+{{- define "kubetide.mebibytes" -}}
+{{- $units := dict "M" 1e6 "G" 1e9 "T" 1e12 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- divf (mulf (regexFind "^[0-9.]+" .) (get $units (regexFind "[MGT]i?" .))) 1048576 | int64 -}}
+{{- end -}}
+
+{{/* A fifth of the volume is left for the file system's own use. */}}
+{{- define "kubetide.maxSize" -}}
+{{- $volume := include "kubetide.mebibytes" .Values.persistence.size | int64 -}}
+{{- $size := .Values.maxSize | default (printf "%dMiB" (div (mul $volume 4) 5)) -}}
+{{- $journal := include "kubetide.mebibytes" $size | int64 -}}
+{{- if lt $journal 16 -}}
+{{- fail (printf "the journal would have %s, and the least is 16MiB: raise persistence.size or maxSize" $size) -}}
+{{- end -}}
+{{- if and (not .Values.persistence.enabled) (gt $journal $volume) -}}
+{{- fail "maxSize is over persistence.size, at which a pod with an emptyDir is evicted" -}}
+{{- end -}}
+{{- $size -}}
+{{- end -}}
+
+{{/* One of none, existing, cert-manager and generated. */}}
+{{- define "kubetide.tlsSource" -}}
+{{- with .Values.tls -}}
+{{- if and .existingSecret .certManager.enabled -}}
+{{- fail "tls.existingSecret cannot be used with tls.certManager.enabled" -}}
+{{- end -}}
+{{- if and .caNamespaces (or (not .enabled) .existingSecret .certManager.enabled) -}}
+{{- fail "tls.caNamespaces works only with the certificate that Helm generates" -}}
+{{- end -}}
+{{- if not .enabled -}} none
+{{- else if .existingSecret -}} existing
+{{- else if .certManager.enabled -}} cert-manager
+{{- else -}} generated
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Helm's and cert-manager's Secrets have different names, so that neither meets the other's. */}}
+{{- define "kubetide.tlsSecret" -}}
+{{- $suffix := .Values.tls.certManager.enabled | ternary "issued-tls" "tls" -}}
+{{ .Values.tls.existingSecret | default (printf "%s-%s" (include "kubetide.fullname" .) $suffix) }}
+{{- end -}}
+
+{{/* What the certificate is valid for, as JSON with the lists `dns` and `ips`. */}}
+{{- define "kubetide.tlsNames" -}}
+{{- $dns := list "localhost" -}}
+{{- $ips := list "127.0.0.1" "::1" -}}
+{{- $headless := include "kubetide.headless" . -}}
+{{- range $host := list (include "kubetide.fullname" .) $headless (printf "*.%s" $headless) -}}
+{{- $local := printf "%s.%s" $host $.Release.Namespace -}}
+{{- $dns = concat $dns (list $local (printf "%s.svc" $local) (printf "%s.svc.%s" $local $.Values.clusterDomain)) -}}
+{{- end -}}
+{{- $dns = append $dns (include "kubetide.fullname" .) -}}
+{{- range .Values.tls.extraNames -}}
+{{- if regexMatch "^[0-9.]+$|:" . -}}
+{{- $ips = append $ips . -}}
+{{- else -}}
+{{- $dns = append $dns . -}}
+{{- end -}}
+{{- end -}}
+{{- dict "dns" (uniq $dns) "ips" (uniq $ips) | toJson -}}
+{{- end -}}

@@ -1,0 +1,48 @@
+{{/* A role and its binding: in a namespace, or with "" across the cluster. */}}
+{{- define "kubetide.grant" }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+{{- $name := printf "%s:%s" (include "kubetide.globalName" .root) .purpose }}
+{{- $metadata := dict "name" $name "labels" (include "kubetide.labels" .root | fromYaml) }}
+{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- include (printf "kubetide.rules.%s" .purpose) . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ quote $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "kubetide.serviceAccount" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{- define "kubetide.rules.events" -}}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "kubetide.rules.reviews" -}}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "kubetide.grant" (dict "root" $ "purpose" "events" "namespace" .) }}
+{{- end }}
+{{- if .Values.auth.enabled }}
+{{- include "kubetide.grant" (dict "root" . "purpose" "reviews" "namespace" "") }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,19 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "kubetide.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "kubetide.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      {{- include "kubetide.selector" . | nindent 6 }}
+      app.kubernetes.io/component: replicas
+  endpoints:
+    - port: metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+      # Keeps `namespace` as the event's. Otherwise it would become the pod's.
+      honorLabels: true
+{{- end }}

@@ -1,0 +1,142 @@
+{{- $host := contains ":" .Values.listenAddress | ternary (printf "[%s]" .Values.listenAddress) .Values.listenAddress -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {{- include "kubetide.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  serviceName: {{ include "kubetide.headless" . }}
+  # No replica needs another in order to start. Updates still go one at a time.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "kubetide.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "kubetide.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "kubetide.serviceAccount" . | quote }}
+      automountServiceAccountToken: true
+      # Service links would set KUBETIDE_ variables, which are read as flags.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 15
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- $ours := dict "labelSelector" (dict "matchLabels" (include "kubetide.selector" $ | fromYaml)) }}
+        {{- range . }}
+        - {{ hasKey . "labelSelector" | ternary . (merge dict . $ours) | toYaml | nindent 10 | trim }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: kubetide
+          image: {{ include "kubetide.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          # Every setting is here, so a change to any of them rolls the pods.
+          args:
+            - serve
+            - --data-dir=/var/lib/kubetide
+            - --retention={{ .Values.retention }}
+            - --max-size={{ include "kubetide.maxSize" . }}
+            - --grpc-listen={{ $host }}:{{ .Values.ports.grpc }}
+            - --http-listen={{ $host }}:{{ .Values.ports.http }}
+            - --metrics-listen={{ $host }}:{{ .Values.ports.metrics }}
+            - --log-level={{ .Values.logLevel }}
+            - --auth={{ .Values.auth.enabled | ternary "kubernetes" "none" }}
+            {{- if .Values.auth.enabled }}
+            {{- range .Values.auth.audiences }}
+            - {{ printf "--auth-audience=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.tls.enabled }}
+            - --tls-cert=/etc/kubetide/tls/tls.crt
+            - --tls-key=/etc/kubetide/tls/tls.key
+            {{- end }}
+            {{- with .Values.clusterName }}
+            - {{ printf "--cluster-name=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .Values.extraEnv }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            {{- range $name, $port := .Values.ports }}
+            - name: {{ $name }}
+              containerPort: {{ $port }}
+            {{- end }}
+          # The ports open once the journal has, which may first have a log to recover.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 150
+          # A first list can take minutes. It holds up readiness, and never liveness.
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: data
+              mountPath: /var/lib/kubetide
+            - name: tmp
+              mountPath: /tmp
+            {{- if .Values.tls.enabled }}
+            - name: tls
+              mountPath: /etc/kubetide/tls
+              readOnly: true
+            {{- end }}
+      volumes:
+        # SQLite sorts large summaries here.
+        - name: tmp
+          emptyDir:
+            sizeLimit: 1Gi
+        {{- if .Values.tls.enabled }}
+        - name: tls
+          secret:
+            secretName: {{ include "kubetide.tlsSecret" . | quote }}
+            # Leaves out the CA's key.
+            items:
+              - {key: tls.crt, path: tls.crt}
+              - {key: tls.key, path: tls.key}
+        {{- end }}
+        {{- if not .Values.persistence.enabled }}
+        - name: data
+          emptyDir:
+            sizeLimit: {{ .Values.persistence.size }}
+        {{- end }}
+  {{- if .Values.persistence.enabled }}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        # These can never change, so they hold no version.
+        name: data
+        labels: {{- include "kubetide.selector" . | nindent 10 }}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ eq . "-" | ternary "" . | quote }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ .Values.persistence.size }}
+  {{- end }}

@@ -1,0 +1,154 @@
+image:
+  # No image is published. Build one, push it and name it here: see docs/deploy.md.
+  repository: kubetide
+  # Empty for the chart's appVersion.
+  tag: ""
+  # As in sha256:..., and wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# As in [{name: my-registry}].
+imagePullSecrets: []
+
+# Replicas share nothing. Each has its own watch and volume, and resumes any other's cursors.
+replicaCount: 1
+
+# Watch only these, which must exist, through a Role in each. Empty for the whole cluster.
+namespaces: []
+# Put in each event's `cluster` field.
+clusterName: ""
+# Events are kept for this long or up to maxSize, whichever comes first.
+retention: 7d
+# Empty for 80% of persistence.size.
+maxSize: ""
+logLevel: info
+
+persistence:
+  # False for an emptyDir, which loses the history whenever a pod is replaced.
+  enabled: true
+  # Kubernetes refuses a change to this or the class on upgrade. docs/deploy.md shows how to grow.
+  size: 5Gi
+  # Empty for the cluster's default, or "-" for volumes that have no class.
+  storageClass: ""
+
+auth:
+  # False lets anyone who can reach the pods read every event.
+  enabled: true
+  # Accept only tokens for one of these. Empty for tokens that the API server itself takes.
+  audiences: []
+
+# Unless existingSecret or certManager is set, Helm makes a CA and a certificate, and keeps them
+# across upgrades. That needs `lookup`: with Argo CD, start from examples/argocd-values.yaml.
+tls:
+  enabled: true
+  # A Secret with tls.crt, tls.key and, for the commands in the notes, ca.crt.
+  existingSecret: ""
+  certManager:
+    enabled: false
+    # As in {kind: ClusterIssuer, name: internal-ca}. Empty for a CA of this release's own.
+    issuerRef: {}
+  # DNS names and IP addresses, beside the Services', the replicas' and localhost.
+  extraNames: []
+  # Namespaces that get a copy of the ConfigMap with the CA that Helm made.
+  caNamespaces: []
+
+# "::" in an IPv6 or dual-stack cluster.
+listenAddress: 0.0.0.0
+# Of the containers and the Services alike. Metrics are only on the headless Service.
+ports:
+  grpc: 50051
+  http: 8080
+  metrics: 8081
+service:
+  type: ClusterIP
+  annotations: {}
+clusterDomain: cluster.local
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 384Mi
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# A constraint with no labelSelector gets this release's.
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# Where the platform assigns ids, as OpenShift does, set the three ids to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+serviceAccount:
+  create: true
+  # Empty for the release's full name.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+# kube-prometheus-stack selects monitors and rules whose `release` label is its own release's name.
+serviceMonitor:
+  enabled: false
+  labels:
+    release: kube-prometheus-stack
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels:
+    release: kube-prometheus-stack
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+  # Empty for the release's. Set it if Grafana's sidecar searches only its own.
+  namespace: ""
+
+networkPolicy:
+  enabled: false
+  # Peers, as in a NetworkPolicy's `from`. Empty for the pods of the release's namespace.
+  readers: []
+  scrapers: []
+  # Egress rules, which must allow the API server. Empty leaves egress open.
+  egress: []
+
+# For REST, SSE and the web page.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # The Secret with the host's certificate. Without it, tokens may travel in the clear.
+  tlsSecret: ""
+  annotations: {}
+
+# More flags for `kubetide serve`, as in ["--max-subscribers=5000"].
+extraArgs: []
+extraEnv: []
+# On every object, and on the pods.
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+fullnameOverride: ""
