@@ -1,0 +1,90 @@
+// Calls to the REST API. Paths are relative, so the page also works behind a path prefix.
+
+import { SECOND } from "./format.js";
+import { token } from "./token.js";
+
+// The server ends a query after 10 seconds, and speaks on an idle stream every 5.
+const REQUEST_TIMEOUT = 30 * SECOND;
+const SILENCE_TIMEOUT = 20 * SECOND;
+// Date headers count whole seconds, and take time to arrive.
+const TOLERATED_SKEW = 30 * SECOND;
+const PASSING = new Set(["UNAVAILABLE", "RESOURCE_EXHAUSTED", "UNREACHABLE"]);
+
+let skew = 0;
+
+/** The server's time, so that "the last hour" is right when this computer's clock is not. */
+export const now = () => Date.now() + skew;
+
+/** `status` is the name of a gRPC status, or UNREACHABLE if no answer came from kubetide. */
+export class ApiError extends Error {
+  constructor({ status, message }) {
+    super(message);
+    this.status = status;
+    this.mayPass = PASSING.has(status);
+  }
+}
+
+const unreachable = (message) => new ApiError({ status: "UNREACHABLE", message });
+
+/** `parameters` is a list of name and value pairs. */
+export async function get(path, parameters, signal) {
+  const limited = AbortSignal.any([signal, AbortSignal.timeout(REQUEST_TIMEOUT)]);
+  try {
+    const answer = await (await request(path, parameters, limited)).json();
+    signal.throwIfAborted();
+    return answer;
+  } catch (error) {
+    throw explained(error, signal);
+  }
+}
+
+/** Yields each WatchEventsResponse. EventSource would do, if it could send a token. */
+export async function* watch(parameters, signal) {
+  const hangUp = new AbortController();
+  const expectWord = () => setTimeout(() => hangUp.abort(), SILENCE_TIMEOUT);
+  let watchdog = expectWord();
+  try {
+    const either = AbortSignal.any([signal, hangUp.signal]);
+    const response = await request("v1/events/watch", parameters, either);
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (let read = await reader.read(); !read.done; read = await reader.read()) {
+      clearTimeout(watchdog);
+      watchdog = expectWord();
+      const messages = (unfinished + read.value).split("\n\n");
+      unfinished = messages.pop();
+      for (const lines of messages.map((message) => message.split("\n"))) {
+        signal.throwIfAborted();
+        const data = lines.find((line) => line.startsWith("data:"))?.slice("data:".length);
+        if (lines.includes("event: error")) throw new ApiError(JSON.parse(data));
+        if (data) yield JSON.parse(data);
+      }
+    }
+    throw unreachable("the stream ended");
+  } catch (error) {
+    throw explained(error, signal);
+  } finally {
+    clearTimeout(watchdog);
+    hangUp.abort();
+  }
+}
+
+async function request(path, parameters, signal) {
+  const headers = token() ? { Authorization: `Bearer ${token()}` } : {};
+  const url = `${path}?${new URLSearchParams(parameters)}`;
+  const response = await fetch(url, { headers, signal, cache: "no-store" });
+  const difference = Date.parse(response.headers.get("Date")) - Date.now();
+  skew = Math.abs(difference) > TOLERATED_SKEW ? difference : 0;
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => null);
+  if (typeof refusal?.status === "string" && refusal.message) throw new ApiError(refusal);
+  const message = `the answer was HTTP ${response.status}`;
+  throw response.status >= 500 ? unreachable(message) : new ApiError({ status: "UNKNOWN", message });
+}
+
+function explained(error, signal) {
+  if (signal.aborted) return signal.reason;
+  if (error instanceof ApiError) return error;
+  if (error instanceof SyntaxError) return unreachable("the answer was not JSON");
+  return unreachable(error instanceof DOMException ? "no answer came in time" : "the connection failed");
+}

@@ -1,0 +1,179 @@
+// One event in full. The table's rows come without their objects, so it fetches this one's.
+
+import { ApiError, get, now } from "./api.js";
+import { byId, element } from "./dom.js";
+import { MINUTE, duration, fullMoment, number, parseTime, rfc3339, visible } from "./format.js";
+import { filterLink, typeBadge } from "./links.js";
+import { clearFilters, currentView, valuesOf, windowOf } from "./view.js";
+import { sleep, unlessAborted } from "./waiting.js";
+
+const MAX_PAGES = 20;
+const CONTEXT = 5 * MINUTE;
+// A held arrow key passes over rows without asking the server for each.
+const SETTLING_TIME = 80;
+// Beyond this the browser takes seconds to lay text out. Copy still gives all of it.
+const MAX_SHOWN = 100_000;
+const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?)/;
+
+export class Detail {
+  #panel = byId("detail");
+  #loading = null;
+  #onClose;
+
+  constructor(onClose) {
+    this.#onClose = onClose;
+  }
+
+  get isOpen() {
+    return !this.#panel.hidden;
+  }
+
+  open(row) {
+    this.#loading?.abort();
+    this.#loading = new AbortController();
+    this.#panel.hidden = false;
+    this.#draw(row, null, element("p", { class: "muted" }, "Loading…"));
+    this.#load(row, this.#loading.signal).catch(unlessAborted);
+  }
+
+  focus() {
+    this.#panel.focus();
+  }
+
+  close() {
+    if (!this.isOpen) return;
+    const hadFocus = this.#panel.contains(document.activeElement);
+    this.#loading.abort();
+    this.#panel.hidden = true;
+    this.#panel.replaceChildren();
+    this.#onClose(hadFocus);
+  }
+
+  async #load(row, signal) {
+    await sleep(SETTLING_TIME, signal);
+    try {
+      const event = await fetchEvent(row, signal);
+      const gone = "The server no longer has this event in this form: it was pruned or rewritten.";
+      this.#draw(row, event, event ? wholeObject(event) : element("p", { class: "muted" }, gone));
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      const retry = element("button", { onclick: () => this.open(row) }, "Try again");
+      const text = `The object could not be read: ${visible(error.message)}. `;
+      this.#draw(row, null, element("p", { role: "alert" }, text, retry));
+    }
+  }
+
+  #draw(row, event, object) {
+    const hadFocus = this.#panel.contains(document.activeElement);
+    const close = { class: "quiet", title: "Close (Esc)", onclick: () => this.close() };
+    const around = () =>
+      clearFilters({
+        // Whoever has chosen namespaces may have no rights beyond them.
+        namespace: valuesOf(currentView(), "namespace"),
+        ...windowOf(row.lastSeen - CONTEXT, row.lastSeen + CONTEXT),
+      });
+    const { namespace, kind, name } = row;
+    const story = () => clearFilters({ namespace, kind, name });
+    this.#panel.replaceChildren(
+      element(
+        "header",
+        {},
+        typeBadge(row.type),
+        element("h2", {}, filterLink("reason", row) || "No reason"),
+        element("button", close, "Close"),
+      ),
+      element(
+        "div",
+        { class: "content" },
+        element("p", { class: "text" }, shown(event?.message ?? row.message) || "No message"),
+        facts(row, event),
+        element(
+          "div",
+          { class: "actions" },
+          name && element("button", { onclick: story }, "This object's events"),
+          row.lastSeen && element("button", { onclick: around }, "5 minutes either side"),
+        ),
+        object,
+      ),
+    );
+    if (hadFocus) this.focus();
+  }
+}
+
+/** There is no call for one event, so list those of its object and moment, and pick it out. */
+async function fetchEvent(row, signal) {
+  const query = new URLSearchParams({ page_size: 50 });
+  for (const field of ["namespace", "kind", "name", "reason"]) {
+    // Text that was cut short, or that no filter may hold, can't narrow the list.
+    if (/^[^\0]{1,256}$/.test(row[field])) query.set(field, row[field]);
+  }
+  if (row.lastSeen) {
+    query.set("since", rfc3339(Math.floor(row.lastSeen)));
+    query.set("until", rfc3339(Math.floor(Math.max(row.firstSeen, row.lastSeen)) + 1));
+  }
+  for (let pages = 0; pages < MAX_PAGES; pages++) {
+    const { events = [], nextPageToken } = await get("v1/events", query, signal);
+    const found = events.find((event) => event.uid === row.uid);
+    if (found || !nextPageToken) return found;
+    query.set("page_token", nextPageToken);
+  }
+  throw new ApiError({ status: "UNKNOWN", message: "too many events look just like this one" });
+}
+
+function shown(text) {
+  const rest = text.length - MAX_SHOWN;
+  return visible(text.slice(0, MAX_SHOWN)) + (rest > 0 ? `… (${number(rest)} more characters)` : "");
+}
+
+function facts(row, event) {
+  const when = (time) =>
+    time && [fullMoment(time), element("span", { class: "muted" }, ` ${age(time)}`)];
+  const source = { reporter: event?.reporter?.slice(0, 1024), host: event?.host?.slice(0, 1024) };
+  const all = {
+    Namespace: filterLink("namespace", row),
+    Object: filterLink("object", row),
+    Part: shown(event?.regarding?.fieldPath ?? ""),
+    Count: number(event?.count ?? row.count),
+    "First seen": when(parseTime(event?.firstSeen) ?? row.firstSeen),
+    "Last seen": when(parseTime(event?.lastSeen) ?? row.lastSeen),
+    Reporter: filterLink("reporter", source),
+    Host: filterLink("host", source),
+    Cluster: shown(event?.cluster ?? ""),
+  };
+  const pairs = Object.entries(all).filter(([, value]) => value);
+  const terms = pairs.map(([term, value]) => [element("dt", {}, term), element("dd", {}, ...[value].flat())]);
+  return element("dl", {}, ...terms.flat());
+}
+
+const age = (time) => (time > now() ? `in ${duration(time - now())}` : `${duration(now() - time)} ago`);
+
+function wholeObject(event) {
+  const json = JSON.stringify(event.object ?? {}, inOrder, 2);
+  const onclick = async ({ target }) => {
+    const copied = navigator.clipboard.writeText(json);
+    target.textContent = await copied.then(() => "Copied", () => "The browser refused");
+  };
+  const coloured = shown(json).split(JSON_TOKEN).map((text, index) => {
+    if (index % 2 === 0) return text;
+    return element("span", { class: text.endsWith(":") ? "json-key" : "json-string" }, text);
+  });
+  return element(
+    "section",
+    {},
+    element(
+      "header",
+      {},
+      element("h3", {}, "Whole object"),
+      // Browsers offer the clipboard only over HTTPS and on localhost.
+      navigator.clipboard && element("button", { class: "quiet", onclick }, "Copy JSON"),
+    ),
+    event.truncated && element("p", { class: "muted" }, "The server cut this event to fit its limits."),
+    element("pre", {}, ...coloured),
+  );
+}
+
+/** A Struct's keys come in no order. kubectl sorts them, so people know where to look. */
+function inOrder(_, value) {
+  if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a > b) - (a < b)));
+}

@@ -1,0 +1,73 @@
+// Times, numbers and untrusted text, as people read them. Times are milliseconds since 1970.
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+const UNITS = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"], [SECOND, "s"]];
+// Controls other than tab and line feed, and the marks that reorder the text around them.
+const INVISIBLE = /(?![\t\n])[\p{Cc}\p{Bidi_Control}]/gu;
+
+const whole = new Intl.NumberFormat("en");
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+
+let inUtc = false;
+
+export function useUtc(wanted) {
+  inUtc = wanted;
+}
+
+export const zoneName = () => (inUtc ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone);
+export const zoneOffset = (time) => (inUtc ? 0 : -new Date(time).getTimezoneOffset() * MINUTE);
+
+/** Keeps the microseconds, as a fraction, because the server orders events by them. */
+export function parseTime(text) {
+  if (!text) return null;
+  const fraction = /\.\d+/.exec(text)?.[0] ?? "";
+  return Date.parse(text.replace(fraction, "")) + Number(`0${fraction}`) * SECOND;
+}
+
+export const rfc3339 = (time) => new Date(time).toISOString().replace(".000", "");
+
+/** `2026-03-01T22:15:00` in the chosen zone: the value of a datetime-local input. */
+export const wallClock = (time) => new Date(time + zoneOffset(time)).toISOString().slice(0, -5);
+export const fromWallClock = (text) => Date.parse(inUtc ? `${text}Z` : text);
+
+export const clock = (time) => wallClock(time).slice(-8);
+
+export function day(time) {
+  const date = new Date(time + zoneOffset(time));
+  return `${MONTHS[date.getUTCMonth()]} ${date.getUTCDate()}`;
+}
+
+const sameDay = (a, b) => wallClock(a).slice(0, 10) === wallClock(b).slice(0, 10);
+
+/** As short as is unambiguous: no date for today, and no year for this one. */
+export function moment(time) {
+  const today = Date.now();
+  if (sameDay(time, today)) return clock(time);
+  const sameYear = wallClock(time).slice(0, 4) === wallClock(today).slice(0, 4);
+  return sameYear ? `${day(time)} ${clock(time)}` : wallClock(time).replace("T", " ");
+}
+
+export const fullMoment = (time) => `${wallClock(time).replace("T", " ")} ${zoneName()}`;
+
+export function span(since, until) {
+  return `${moment(since)} – ${sameDay(since, until) ? clock(until) : moment(until)}`;
+}
+
+export function duration(length) {
+  const [size, unit] = UNITS.find(([each]) => length >= 2 * each || length === each) ?? UNITS.at(-1);
+  return `${Math.max(0, Math.floor(length / size))} ${unit}`;
+}
+
+export const number = (value) => whole.format(value);
+export const shortNumber = (value) => (value < 10_000 ? number(value) : compact.format(value));
+export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** Spells out the characters with which text could hide or pass for other text. */
+export function visible(text) {
+  return text.replace(INVISIBLE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}

@@ -1,0 +1,32 @@
+// The stretches of time in which events may be missing.
+
+import { moment, parseTime, span } from "./format.js";
+
+// As many as one answer of the server can hold.
+const MAX_GAPS = 200;
+
+/** Adds Gap messages to those known, newest first. A gap may be told more than once. */
+export function withGaps(known, told = []) {
+  if (!told.length) return known;
+  const all = [...known, ...told.map(toGap)].sort((a, b) => b.until - a.until);
+  const byKey = Map.groupBy(all, (gap) => gap.key);
+  return [...byKey.values()].map(([latest]) => latest).slice(0, MAX_GAPS);
+}
+
+function toGap({ kind, since, until, message = "", namespace = "" }) {
+  // Every history begins somewhere. That edge moves with pruning, and is no cause for alarm.
+  const isEdge = kind === "GAP_KIND_EXPIRED";
+  return {
+    key: `${kind} ${namespace} ${isEdge || until}`,
+    isEdge,
+    since: parseTime(since),
+    until: parseTime(until) ?? 0,
+    message,
+    namespace,
+  };
+}
+
+export function gapTitle({ since, until, namespace }) {
+  const when = since === null ? `before ${moment(until)}` : `from ${span(since, until)}`;
+  return `Events may be missing ${namespace && `in ${namespace} `}${when.replace("–", "to")}.`;
+}

@@ -1,0 +1,199 @@
+// Keeps the events of one view up to date: lists them, then watches from the list's cursor.
+
+import { ApiError, get, now, watch } from "./api.js";
+import { SECOND, parseTime, rfc3339 } from "./format.js";
+import { withGaps } from "./gaps.js";
+import { MAX_ROWS, Rows, toRow } from "./rows.js";
+import { BadRange, Range, valuesOf } from "./view.js";
+import { backOff, sleep, unlessAborted, until } from "./waiting.js";
+
+const PAGE_SIZE = 200;
+// How far one request for older events reads through rows that are shown already.
+const MAX_PAGES_SKIPPED = 50;
+const STATUS_INTERVAL = 15 * SECOND;
+
+export class Session {
+  /** Null until the first page has come. */
+  rows = null;
+  range = null;
+  status = null;
+  gaps = [];
+  /** Null while the API server is heard. Otherwise its `lastContact`, which is null for never. */
+  stale = null;
+  /** What is keeping the events from being read. If it `mayPass`, they are being tried again. */
+  error = null;
+  isCatchingUp = false;
+  isLoadingOlder = false;
+  olderError = null;
+
+  #view;
+  #onChange;
+  #lifetime = new AbortController();
+  #reading = null;
+  #nextPage = null;
+
+  constructor(view, onChange) {
+    this.#view = view;
+    this.#onChange = onChange;
+    this.reload();
+    this.#pollStatus().catch(unlessAborted);
+  }
+
+  /** The range is over, so there is nothing to follow. */
+  get isHistory() {
+    return this.range?.until != null && this.range.until <= now();
+  }
+
+  get isDump() {
+    return this.status?.origin === "ORIGIN_FILE";
+  }
+
+  get isLoading() {
+    return this.#reading.isListing && !this.error;
+  }
+
+  stop() {
+    this.#lifetime.abort();
+    this.#reading.controller.abort();
+  }
+
+  /** Starts again from the newest page. The old rows stay until it comes. */
+  reload() {
+    this.#reading?.controller.abort();
+    this.#reading = { controller: new AbortController(), isListing: true };
+    this.#read(this.#reading).catch(unlessAborted);
+  }
+
+  /** Brings the rows up to date with what has arrived. */
+  flush() {
+    if (!this.rows || this.#reading.isListing) return;
+    if (this.rows.missed || this.rows.lacksNewest) this.reload();
+    else if (this.rows.flush(this.range.since(now()))) this.#nextPage = null;
+  }
+
+  async loadOlder() {
+    const { rows } = this;
+    if (!rows?.floor || this.isLoadingOlder || this.#reading.isListing) return;
+    this.isLoadingOlder = true;
+    this.olderError = null;
+    this.#onChange();
+    try {
+      for (let pages = 0; pages < MAX_PAGES_SKIPPED && rows.floor; pages++) {
+        // Once live rows have pushed older ones out, the page token would skip those.
+        const end = Math.min(Math.floor(rows.floor.lastSeen) + 1, this.range.until ?? Infinity);
+        const query = this.#nextPage ?? this.#query(end, rows.floor.lastSeen);
+        const { gained } = await this.#list(query, rows, this.#reading.controller.signal);
+        if (gained) break;
+      }
+    } catch (error) {
+      if (!(error instanceof ApiError)) return unlessAborted(error);
+      this.olderError = error;
+      this.#nextPage = null;
+    } finally {
+      this.isLoadingOlder = false;
+      this.#onChange();
+    }
+  }
+
+  #query(end, latestStart = Infinity) {
+    const query = new URLSearchParams([...this.#view.filters, ["omit_object", true]]);
+    query.set("page_size", PAGE_SIZE);
+    const since = this.range.since(now());
+    if (since !== null) query.set("since", rfc3339(Math.min(since, latestStart)));
+    if (end !== null) query.set("until", rfc3339(end));
+    return query;
+  }
+
+  async #list(query, rows, signal) {
+    const page = await get("v1/events", query, signal);
+    this.#nextPage = page.nextPageToken ? new URLSearchParams(query) : null;
+    this.#nextPage?.set("page_token", page.nextPageToken);
+    const gained = rows.addOlder((page.events ?? []).map(toRow), Boolean(page.nextPageToken));
+    return { page, gained };
+  }
+
+  async #read(reading) {
+    const { signal } = reading.controller;
+    for (let failures = 0; ; failures++) {
+      try {
+        if (reading.isListing) await this.#readFirstPage(reading);
+        if (this.isHistory) return;
+        await until(() => !document.hidden, signal);
+        await this.#follow(reading, () => (failures = 0));
+      } catch (error) {
+        if (!(error instanceof ApiError || error instanceof BadRange)) throw error;
+        // The server has come back with another source, where the cursor means nothing.
+        if (error.message.startsWith("cursor:") && this.error) return this.reload();
+        this.error = error;
+        this.#onChange();
+        if (!error.mayPass) return;
+        await backOff(failures, signal);
+      }
+    }
+  }
+
+  async #readFirstPage(reading) {
+    const { signal } = reading.controller;
+    await this.#readStatus(signal);
+    this.range = new Range(this.#view, this.status.origin);
+    const rows = new Rows();
+    const { page } = await this.#list(this.#query(this.range.until), rows, signal);
+    Object.assign(reading, { isListing: false, cursor: page.cursor });
+    this.rows = rows;
+    this.gaps = [];
+    this.#note(page);
+    this.#onChange();
+  }
+
+  async #follow(reading, onHeard) {
+    const query = [...this.#view.filters, ["omit_object", true], ["cursor", reading.cursor]];
+    let backlog = 0;
+    for await (const response of watch(query, reading.controller.signal)) {
+      onHeard();
+      // A browser has six connections for all its tabs on a host, so a hidden tab gives its up.
+      if (document.hidden) return;
+      const rows = (response.events ?? []).map(toRow);
+      for (const row of rows) {
+        if (row.firstSeen < (this.range.until ?? Infinity)) this.rows.receive(row);
+      }
+      // More than the table holds: a new list is a quicker way to the present.
+      backlog = response.live ? 0 : backlog + rows.length;
+      if (backlog > MAX_ROWS) this.rows.missed ||= 1;
+      this.isCatchingUp = backlog > PAGE_SIZE;
+      reading.cursor = response.cursor;
+      this.#note(response);
+    }
+  }
+
+  #note({ gaps, stale, lastContact }) {
+    // The status has the cause.
+    if (stale && !this.stale && this.status) this.#refreshStatus().catch(unlessAborted);
+    this.error = null;
+    this.stale = stale ? { lastContact: parseTime(lastContact) } : null;
+    this.gaps = withGaps(this.gaps, gaps);
+  }
+
+  async #readStatus(signal) {
+    const namespaces = valuesOf(this.#view, "namespace").map((name) => ["namespace", name]);
+    this.status = await get("v1/status", namespaces, signal);
+  }
+
+  async #refreshStatus() {
+    try {
+      await this.#readStatus(this.#lifetime.signal);
+    } catch (error) {
+      // The last status stands. The list and the stream are what report an outage.
+      if (!(error instanceof ApiError)) throw error;
+    }
+  }
+
+  async #pollStatus() {
+    for (;;) {
+      await sleep(STATUS_INTERVAL, this.#lifetime.signal);
+      if (document.hidden || this.error) continue;
+      await this.#refreshStatus();
+      // With no stream to say so, this is how the end of staleness is seen.
+      if (this.isHistory && !this.status.sources?.some((source) => source.stale)) this.stale = null;
+    }
+  }
+}

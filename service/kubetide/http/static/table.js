@@ -1,0 +1,183 @@
+// The table of events. Only the rows in sight are in the document, however many are loaded.
+
+import { byId, element } from "./dom.js";
+import { SECOND, fullMoment, moment, number, shortNumber, visible, zoneName } from "./format.js";
+import { gapTitle } from "./gaps.js";
+import { filterLink, typeBadge } from "./links.js";
+
+const SPARE_ROWS = 6;
+// Rows stand still for this long after the pointer moves, so that a click hits what it aimed at.
+const AIMING_TIME = 1.5 * SECOND;
+
+const isGap = (entry) => "isEdge" in entry;
+
+export class Table {
+  /** The selected row, or null. */
+  selected = null;
+
+  #grid = byId("grid");
+  #body = byId("rows");
+  #entries = [];
+  #nodes = new Map();
+  #shown = {};
+  #aimedAt = -Infinity;
+  #actions;
+
+  /** `actions` has `open(row)`, `select(row)`, `passEnd()` and `scroll()`. */
+  constructor(actions) {
+    this.#actions = actions;
+    this.#grid.addEventListener("scroll", () => {
+      this.#draw();
+      actions.scroll();
+    });
+    this.#grid.addEventListener("keydown", (press) => this.#onKey(press));
+    for (const name of ["pointermove", "pointerdown"]) {
+      this.#body.addEventListener(name, () => (this.#aimedAt = performance.now()));
+    }
+    this.#body.addEventListener("pointerleave", () => (this.#aimedAt = -Infinity));
+    new ResizeObserver(() => this.#draw()).observe(this.#grid);
+  }
+
+  /** Someone is reading further down, and new rows would move their place. */
+  get isBeingRead() {
+    return this.#grid.scrollTop > 0 || this.selected !== null;
+  }
+
+  get isAimedAt() {
+    return performance.now() - this.#aimedAt < AIMING_TIME;
+  }
+
+  show(rows, gaps) {
+    const before = this.#shown;
+    const clock = `${zoneName()} ${new Date().toDateString()}`;
+    const { list } = rows;
+    if (list === before.list && gaps === before.gaps && clock === before.clock) return;
+    this.#shown = { rows, list, gaps, clock };
+    if (clock !== before.clock) this.#nodes.clear();
+
+    const first = this.#firstInSight();
+    const anchor = rows === before.rows && this.#grid.scrollTop > 0 && this.#entries[first];
+    const marked = gaps.filter((gap) => list.length && gap.until >= (rows.floor?.lastSeen ?? 0));
+    const timeOf = (entry) => (isGap(entry) ? entry.until : entry.lastSeen);
+    this.#entries = marked.length ? [...list, ...marked].sort((a, b) => timeOf(b) - timeOf(a)) : list;
+
+    const times = [list[0], list.at(-1)].map((row) => (row ? moment(row.lastSeen).length : 0));
+    this.#grid.style.setProperty("--time-length", Math.max(...times));
+    this.#grid.ariaRowCount = rows.floor ? -1 : this.#entries.length + 1;
+    this.#body.style.setProperty("--rows", this.#entries.length);
+    const moved = anchor ? this.#entries.indexOf(anchor) : -1;
+    if (moved >= 0) this.#grid.scrollTop += (moved - first) * this.#rowHeight();
+    this.#draw();
+  }
+
+  toTop() {
+    this.#grid.scrollTop = 0;
+    this.#aimedAt = -Infinity;
+    this.select(null);
+  }
+
+  /** Scrolls so that the rows after this one are in sight. */
+  showAfter(row) {
+    const index = this.#entries.indexOf(row);
+    if (index >= 0) this.#grid.scrollTop = Math.max(0, index - 2) * this.#rowHeight();
+  }
+
+  focus() {
+    this.#grid.focus();
+  }
+
+  select(row) {
+    this.selected = row;
+    this.#draw();
+    this.#actions.select(row);
+  }
+
+  /** Moves the selection by a number of rows, or starts it on the first row in sight. */
+  move(step) {
+    const list = this.#shown.list ?? [];
+    const from = list.indexOf(this.selected);
+    if (step > 0 && from >= 0 && from === list.length - 1) return this.#actions.passEnd();
+    const row =
+      from < 0 && Number.isFinite(step)
+        ? this.#entries.slice(this.#firstInSight()).find((entry) => !isGap(entry))
+        : list[Math.max(0, Math.min(from + step, list.length - 1))];
+    if (!row) return;
+    const top = row === list[0] ? 0 : this.#entries.indexOf(row) * this.#rowHeight();
+    const lowest = top + this.#rowHeight() + this.#body.offsetTop - this.#grid.clientHeight;
+    this.#grid.scrollTop = Math.min(top, Math.max(this.#grid.scrollTop, lowest));
+    this.select(row);
+  }
+
+  #onKey(press) {
+    if (press.altKey || press.ctrlKey || press.metaKey) return;
+    const page = Math.max(1, this.#rowsInSight() - 2);
+    const steps = {
+      ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity,
+    };
+    if (press.key in steps) this.move(steps[press.key]);
+    else if (press.key === "Enter" && this.selected) this.#actions.open(this.selected);
+    else return;
+    press.preventDefault();
+  }
+
+  #rowHeight() {
+    return parseFloat(getComputedStyle(this.#body).getPropertyValue("--row-height"));
+  }
+
+  #firstInSight() {
+    return Math.round(this.#grid.scrollTop / this.#rowHeight());
+  }
+
+  #rowsInSight() {
+    return Math.ceil(this.#grid.clientHeight / this.#rowHeight());
+  }
+
+  #draw() {
+    const first = Math.max(0, this.#firstInSight() - SPARE_ROWS);
+    const entries = this.#entries.slice(first, first + this.#rowsInSight() + 2 * SPARE_ROWS);
+    this.#nodes = new Map(entries.map((entry) => [entry, this.#nodes.get(entry) ?? this.#build(entry)]));
+    // Rows that stay are not touched, so text selected in them stays selected.
+    const wanted = new Set(this.#nodes.values());
+    for (const node of [...this.#body.children]) if (!wanted.has(node)) node.remove();
+    this.#body.style.setProperty("--skipped", first);
+    this.#grid.removeAttribute("aria-activedescendant");
+    entries.forEach((entry, offset) => {
+      const node = this.#nodes.get(entry);
+      const occupant = this.#body.children[offset] ?? null;
+      if (occupant !== node) this.#body.insertBefore(node, occupant);
+      node.id = `row-${first + offset}`;
+      node.ariaRowIndex = first + offset + 2;
+      node.ariaSelected = String(entry === this.selected);
+      if (entry === this.selected) this.#grid.setAttribute("aria-activedescendant", node.id);
+    });
+  }
+
+  #build(entry) {
+    const cell = (name, attributes, ...content) =>
+      element("span", { role: "gridcell", class: name, ...attributes }, ...content);
+    if (isGap(entry)) {
+      const text = cell("", { title: entry.message }, gapTitle(entry));
+      return element("div", { role: "row", class: `gap ${entry.isEdge ? "edge" : ""}` }, text);
+    }
+    const onclick = () => {
+      if (!getSelection().isCollapsed && this.#body.contains(getSelection().anchorNode)) return;
+      this.select(entry);
+      this.#actions.open(entry);
+    };
+    // The grid is one stop for Tab. Keys and the detail view do what these links do.
+    const link = (subject) => cell(subject, {}, filterLink(subject, entry, { tabindex: -1 }));
+    const message = visible(entry.message);
+    const { lastSeen, count, type } = entry;
+    return element(
+      "div",
+      { role: "row", class: `row ${type.toLowerCase() === "warning" ? "is-warning" : ""}`, onclick },
+      cell("time", { title: fullMoment(lastSeen) }, lastSeen ? moment(lastSeen) : "Unknown"),
+      cell("type", {}, typeBadge(type)),
+      link("namespace"),
+      link("reason"),
+      link("object"),
+      cell(`count ${count > 1 ? "" : "once"}`, { title: number(count) }, shortNumber(count)),
+      cell("message", { title: message }, message),
+    );
+  }
+}

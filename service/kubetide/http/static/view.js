@@ -1,0 +1,128 @@
+// What is being looked at. It lives in the URL, under the names that the REST API uses.
+
+import { DAY, HOUR, MINUTE, SECOND, rfc3339, useUtc } from "./format.js";
+
+export const FIELDS = [
+  "namespace", "kind", "name", "uid", "type", "reason", "reporter", "host", "message_contains",
+];
+export const EXCLUDE = "exclude_";
+export const EVERYTHING = "all";
+
+const FILTERS = new Set(FIELDS.flatMap((field) => [field, EXCLUDE + field]));
+const GROUPINGS = ["reason", "namespace", "object"];
+const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: DAY };
+const RELATIVE = /^([1-9]\d{0,4})([smhd])$/;
+const ABSOLUTE = /^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)$/;
+const DEFAULT_SINCE = { ORIGIN_FILE: EVERYTHING, ORIGIN_DEMO: "15m" };
+
+const listeners = [];
+
+export function currentView() {
+  const parameters = new URLSearchParams(location.search);
+  const grouping = parameters.get("group_by");
+  return {
+    filters: [...parameters].filter(([name, value]) => FILTERS.has(name) && value),
+    since: parameters.get("since") ?? "",
+    until: parameters.get("until") ?? "",
+    groupBy: GROUPINGS.includes(grouping) ? grouping : GROUPINGS[0],
+    utc: parameters.get("tz") === "utc",
+  };
+}
+
+export const valuesOf = (view, wanted) =>
+  view.filters.filter(([name]) => name === wanted).map(([, value]) => value);
+
+/** Calls the listener now, and whenever the view changes. */
+export function onView(listener) {
+  listeners.push(listener);
+  announce();
+}
+
+function announce() {
+  const view = currentView();
+  useUtc(view.utc);
+  for (const listener of listeners) listener(view);
+}
+
+addEventListener("popstate", announce);
+
+function change(edit) {
+  const url = new URL(location.href);
+  const before = url.searchParams.toString();
+  edit(url.searchParams);
+  const after = url.searchParams.toString();
+  if (after === before) return;
+  url.search = after.replaceAll("%3A", ":");
+  history.pushState(null, "", url);
+  announce();
+}
+
+function replace(parameters, changes) {
+  for (const [name, wanted] of Object.entries(changes)) {
+    parameters.delete(name);
+    for (const value of new Set([wanted].flat())) {
+      if (!value) continue;
+      parameters.append(name, value);
+      parameters.delete(EXCLUDE + name, value);
+    }
+  }
+}
+
+/** Replaces parameters with a value or a list of them. An empty value removes one. */
+export const setView = (changes) => change((parameters) => replace(parameters, changes));
+
+/** Shows only what `only` names, and hides each of `hidden` as well as what is hidden already. */
+export function refine(only, hidden) {
+  change((parameters) => {
+    replace(parameters, only);
+    for (const [field, value] of hidden) {
+      parameters.delete(field, value);
+      if (!parameters.has(EXCLUDE + field, value)) parameters.append(EXCLUDE + field, value);
+    }
+  });
+}
+
+export const removeFilter = (name, value) => change((parameters) => parameters.delete(name, value));
+
+/** Drops every filter and then applies `changes`, as one step of the browser's history. */
+export function clearFilters(changes = {}) {
+  change((parameters) => {
+    for (const name of FILTERS) parameters.delete(name);
+    replace(parameters, changes);
+  });
+}
+
+export const windowOf = (since, until) => ({
+  since: rfc3339(Math.floor(since / SECOND) * SECOND),
+  until: rfc3339(Math.ceil(until / SECOND) * SECOND),
+});
+
+export class BadRange extends Error {}
+
+/** A view's time range. Without `since`, the default suits where the events come from. */
+export class Range {
+  constructor({ since, until }, origin) {
+    this.name = since || (DEFAULT_SINCE[origin] ?? "1h");
+    this.until = until ? absolute("until", until) : null;
+    const [, amount, unit] = RELATIVE.exec(this.name) ?? [];
+    this.length = unit ? amount * UNITS[unit] : null;
+    this.start = unit || this.name === EVERYTHING ? null : absolute("since", since);
+    if (this.start !== null && this.until !== null && this.start >= this.until) {
+      throw new BadRange("since must be before until");
+    }
+  }
+
+  /** The start at a given moment, or null if there is none. */
+  since(now) {
+    return this.length === null ? this.start : (this.until ?? now) - this.length;
+  }
+}
+
+function absolute(name, text) {
+  // A hand-written "+02:00" reaches us with a space for the plus.
+  const written = text.replace(/ (?=\d\d:\d\d$)/, "+");
+  const time = ABSOLUTE.test(written) ? Date.parse(written) : NaN;
+  if (!Number.isNaN(time)) return time;
+  const others = name === "since" ? ", a length such as 2h, or all" : "";
+  throw new BadRange(`${name}=${text} is not a time such as 2026-03-01T22:00:00Z${others}`);
+}

@@ -1,0 +1,36 @@
+// Waits that end early, by throwing, when their signal is aborted.
+
+import { SECOND } from "./format.js";
+
+const FIRST_DELAY = SECOND / 2;
+const LONGEST_DELAY = 8 * SECOND;
+
+export function sleep(length, signal) {
+  signal.throwIfAborted();
+  return new Promise((resolve, reject) => {
+    const abort = () => {
+      clearTimeout(timer);
+      reject(signal.reason);
+    };
+    const timer = setTimeout(() => {
+      signal.removeEventListener("abort", abort);
+      resolve();
+    }, length);
+    signal.addEventListener("abort", abort, { once: true });
+  });
+}
+
+export async function until(condition, signal) {
+  while (!condition()) await sleep(SECOND / 4, signal);
+}
+
+/** With jitter, so that the pages open on a server do not all come back at once. */
+export function backOff(failures, signal) {
+  const delay = Math.min(FIRST_DELAY * 2 ** failures, LONGEST_DELAY);
+  return sleep(delay * (0.5 + Math.random() / 2), signal);
+}
+
+/** A promise's rejection handler that lets an abort pass in silence. */
+export function unlessAborted(error) {
+  if (error.name !== "AbortError") throw error;
+}
