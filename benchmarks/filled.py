@@ -1,0 +1,66 @@
+"""Journals that hold a week of events, filled once through the real server and then copied."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.bench import Bench
+from benchmarks.load import subscribed
+from benchmarks.servers import Kubetide
+from benchmarks.standin import StandIn, stand_in
+
+DAYS = 7
+_ROOM = "--max-size=64GiB"
+
+
+@dataclass(frozen=True)
+class Filled:
+    api: StandIn
+    """Carries on from the journal's last event."""
+    server: Kubetide
+    """On a copy of the journal, and not yet started."""
+    ledger: Path
+    ends_at: float
+    """The time of the newest event."""
+
+
+@contextmanager
+def filled(bench: Bench, versions: int) -> Iterator[Filled]:
+    directory = bench.journals / str(versions)
+    if not (directory / "about.json").exists():
+        print(f"filling a journal with {versions:,} versions", file=sys.stderr)
+        _fill(bench, versions, directory)
+    about = json.loads((directory / "about.json").read_text())
+    with stand_in(bench, existing=0, revision=about["head"]) as api:
+        server = Kubetide(bench, api.kubeconfig, _ROOM, "--retention=365d")
+        _copy_to_disk(directory / "journal.db", server.data_dir / _journal_name(api))
+        yield Filled(api, server, directory / "ledger", about["ends_at"])
+
+
+def _fill(bench: Bench, versions: int, directory: Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    with stand_in(bench, existing=0) as api, Kubetide(bench, api.kubeconfig, _ROOM) as server:
+        with subscribed(server, directory / "ledger") as finish:
+            api.play(directory / "ledger", versions, days=DAYS)
+            about = {"head": api.head(), "ends_at": time.time()}
+            finish().verified()
+        server.stop()
+        (server.data_dir / _journal_name(api)).rename(directory / "journal.db")
+    (directory / "about.json").write_text(json.dumps(about))
+
+
+def _journal_name(api: StandIn) -> str:
+    return f"cluster-{api.url.removeprefix('https://').replace(':', '_')}.db"
+
+
+def _copy_to_disk(source: Path, target: Path) -> None:
+    shutil.copyfile(source, target)
+    # Or the kernel would be writing it out during the measurement.
+    with target.open("rb") as copy:
+        os.fsync(copy.fileno())

@@ -1,0 +1,29 @@
+"""Every scenario, in the order that they run."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from benchmarks import delay, history, memory, throughput
+from benchmarks.bench import Bench
+from benchmarks.figures import Figure
+
+
+class Scenario(NamedTuple):
+    run: Callable[[Bench], Iterable[Figure]]
+    runs: int
+    """Unless --runs is given. The long ones run once, to keep the whole to a few minutes."""
+
+
+SCENARIOS = {
+    "ingest": Scenario(throughput.ingest, 3),
+    "fanout": Scenario(throughput.fanout, 3),
+    "real": Scenario(throughput.real, 1),
+    "crowd": Scenario(delay.crowd, 3),
+    "sparse": Scenario(delay.sparse, 1),
+    "burst": Scenario(delay.burst, 1),
+    "queries": Scenario(history.queries, 3),
+    "replay": Scenario(history.replay, 1),
+    "idle": Scenario(memory.idle, 1),
+    "first-list": Scenario(memory.first_list, 1),
+    "churn": Scenario(memory.churn, 1),
+}

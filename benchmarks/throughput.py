@@ -1,0 +1,102 @@
+"""What a CPU-second buys, beside the baselines."""
+
+import asyncio
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, aclosing
+from pathlib import Path
+
+from kubernetes_asyncio import client, config
+
+from benchmarks import plain_python, programs
+from benchmarks.bench import Bench
+from benchmarks.figures import Figure, at_least
+from benchmarks.load import deliver, subscribed
+from benchmarks.servers import GoBaseline, Kubetide, PlainPython, Server
+from benchmarks.standin import stand_in
+from tests.support.control_plane import ControlPlane
+
+
+def ingest(bench: Bench) -> Iterator[Figure]:
+    """Flat out from the watch to one subscriber, beside both baselines."""
+    # The slow ones get the start of the same stream, which has the same mix as the rest.
+    many, few = bench.scaled(40_000), bench.scaled(1500)
+    ours, memory = _per_cpu_second(bench, Kubetide, many)
+    go, _ = _per_cpu_second(bench, GoBaseline, many)
+    plain, _ = _per_cpu_second(bench, PlainPython, few)
+    obvious = _obvious_pipeline(bench, few)
+    yield Figure("Events per CPU-second, kubetide", ours)
+    yield Figure("Events per CPU-second, Go", go)
+    yield Figure("Events per CPU-second, plain Python", plain)
+    yield Figure("Events per CPU-second, plain Python without gRPC", obvious)
+    yield Figure("kubetide over Go", ours / go, "times", at_least(1))
+    yield Figure("kubetide over plain Python", ours / plain, "times", at_least(12))
+    yield Figure("kubetide over plain Python without gRPC", ours / obvious, "times", at_least(8))
+    yield from memory
+
+
+def fanout(bench: Bench) -> Iterator[Figure]:
+    """100 unfiltered subscribers at 1,000 events/s, beside Go."""
+    load = bench.scaled(3000), 1000, "-subscribers=100"
+    ours, memory = _per_cpu_second(bench, Kubetide, *load)
+    go, _ = _per_cpu_second(bench, GoBaseline, *load)
+    yield Figure("Deliveries per CPU-second, kubetide", ours)
+    yield Figure("Deliveries per CPU-second, Go", go)
+    yield Figure("kubetide over Go", ours / go, "times", at_least(3))
+    yield from memory
+
+
+def real(bench: Bench) -> Iterator[Figure]:
+    """All three watch one real API server, which is written to as fast as it allows."""
+    ledger = bench.directory("load") / "ledger"
+    with ControlPlane() as cluster, ExitStack() as stack:
+        ours = stack.enter_context(Kubetide(bench, cluster.kubeconfig))
+        go = stack.enter_context(GoBaseline(bench, cluster.kubeconfig))
+        plain = stack.enter_context(PlainPython(bench, cluster.kubeconfig))
+        loads = {each: stack.enter_context(subscribed(each, ledger)) for each in (ours, go, plain)}
+        flags = f"-kubeconfig={cluster.kubeconfig}", f"-events={bench.scaled(4000)}"
+        with bench.profiling(ours.pid):
+            began = time.monotonic()
+            subprocess.run([programs.path("writer"), *flags, f"-ledger={ledger}"], check=True)
+            seconds = time.monotonic() - began
+            found = {server: finish().verified() for server, finish in loads.items()}
+        yield Figure(
+            f"Written to Kubernetes {cluster.version}", found[ours].deliveries / seconds, "events/s"
+        )
+        for server, findings in found.items():
+            yield Figure(f"Events per CPU-second, {server.name}", findings.per_cpu_second)
+        for other in (go, plain):
+            ratio = found[ours].per_cpu_second / found[other].per_cpu_second
+            yield Figure(f"kubetide over {other.name}", ratio, "times")
+        yield ours.peak_memory()
+
+
+def _per_cpu_second(
+    bench: Bench, kind: Callable[[Bench, Path], Server], events: int, rate: float = 0, *flags: str
+) -> tuple[float, list[Figure]]:
+    with stand_in(bench) as api, kind(bench, api.kubeconfig) as server:
+        findings = deliver(bench, api, server, events, rate, *flags).verified()
+        memory = [server.peak_memory()] if isinstance(server, Kubetide) else []
+        return findings.per_cpu_second, memory
+
+
+def _obvious_pipeline(bench: Bench, events: int) -> float:
+    """Only `Watch`, `Struct.from_dict` and `bytes`, in this process, which is otherwise idle."""
+
+    async def convert(kubeconfig: Path, after: int) -> float:
+        async with (
+            await config.new_client_from_config(str(kubeconfig)) as connection,
+            aclosing(plain_python.structs(client.CoreV1Api(connection), str(after))) as structs,
+        ):
+            # The first also pays for connecting.
+            bytes(await anext(structs))
+            began = time.process_time()
+            for _ in range(events):
+                bytes(await anext(structs))
+            return events / (time.process_time() - began)
+
+    with stand_in(bench) as api:
+        head = api.head()
+        api.play(bench.directory("load") / "ledger", events + 1)
+        return asyncio.run(convert(api.kubeconfig, head))
