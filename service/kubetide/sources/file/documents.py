@@ -1,5 +1,6 @@
 """What the JSON and YAML readers have in common."""
 
+import math
 from typing import Any, NamedTuple
 
 # Far more than protobuf carries, and far less than Python's own stack.
@@ -26,6 +27,13 @@ class BadDump(Exception):
     def __init__(self, offset: int, cause: str) -> None:
         super().__init__(cause)
         self.offset = offset
+
+
+def decimal(text: str) -> int | float:
+    """Google's protobuf libraries write a Struct's count of 5 as 5.0."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:32]} is not a finite number")
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def depth(value: object) -> int:

@@ -1,7 +1,6 @@
 """Puts a dump in a journal of its own, which lasts for as long as it is served."""
 
-import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,14 @@ from kubetide.api.kubetide.v1 import Origin, SourceState
 from kubetide.core import times
 from kubetide.core.convert import Converter
 from kubetide.core.coverage import WHOLE_CLUSTER
-from kubetide.core.errors import StartupError
 from kubetide.core.record import Record
 from kubetide.core.upstream import Upstream
 from kubetide.journal.errors import WriteFailed
 from kubetide.journal.journal import Journal, open_journal
 from kubetide.journal.retention import MIB, Retention
+from kubetide.sources.file.folder import JOURNAL_NAME, temporary_folder
 from kubetide.sources.file.loading import load
-from kubetide.sources.file.report import Report, printable
+from kubetide.sources.file.report import Report, refusal
 
 _BATCH_RECORDS = 1000
 _BATCH_BYTES = MIB
@@ -35,10 +34,11 @@ async def open_dump(
     async with AsyncExitStack() as stack:
         try:
             records, digest = await load(path, converter, report)
-            folder = Path(stack.enter_context(_temporary_folder(data_dir)))
-            # Nothing in a dump expires.
+            file = stack.enter_context(temporary_folder(data_dir)) / JOURNAL_NAME
+            # Nothing in a dump expires, though the status still reports the flag.
             for_ever = replace(retention, max_age=times.now())
-            journal = await stack.enter_async_context(open_journal(folder / "dump.db", for_ever))
+            journal = await stack.enter_async_context(open_journal(file, for_ever))
+            journal.retention = retention
             # The same bytes give the same revisions, so cursors outlive this journal.
             journal.identity = digest
             await _store(records, journal, report)
@@ -50,42 +50,30 @@ async def open_dump(
         yield journal, upstream
 
 
-def _temporary_folder(parent: Path | None) -> tempfile.TemporaryDirectory[str]:
-    try:
-        if parent:
-            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="kubetide-dump-", dir=parent)
-    except OSError as error:
-        where, setting = (parent, "--data-dir") if parent else ("the temporary folder", "TMPDIR")
-        raise StartupError(
-            f"cannot write in {where}: {error.strerror}. Give a writable {setting}."
-        ) from None
-
-
 async def _store(records: list[Record], journal: Journal, report: Report) -> None:
+    # Even an empty dump needs a position, or it would never be ready.
+    head = len(records) or 1
+    try:
+        # If the first batch set the head, an earlier run's cursor would look like a rewind.
+        await journal.note_head(head, times.now())
+        for batch in _batches(records):
+            position = batch[-1].revision if batch else head
+            await journal.append(WHOLE_CLUSTER, batch, position)
+            if journal.coverage.current.source(WHOLE_CLUSTER).floor:
+                size = journal.retention.max_size // MIB
+                raise refusal(report.name, f"it does not fit in {size} MiB. Raise --max-size")
+            report.progress("indexing", position, head)
+    except WriteFailed as error:
+        raise refusal(report.name, str(error)) from None
+
+
+def _batches(records: list[Record]) -> Iterator[list[Record]]:
     batch: list[Record] = []
     size = 0
     for record in records:
+        if len(batch) == _BATCH_RECORDS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
         batch.append(record)
         size += len(record.frame)
-        if len(batch) == _BATCH_RECORDS or size >= _BATCH_BYTES:
-            await _append(batch, record.revision, journal, report)
-            report.progress("indexing", record.revision, len(records))
-            batch, size = [], 0
-    # Even an empty dump needs a position, or it would never be ready.
-    await _append(batch, len(records) or 1, journal, report)
-    report.progress("indexing", 1, 1)
-
-
-async def _append(batch: list[Record], position: int, journal: Journal, report: Report) -> None:
-    try:
-        await journal.append(WHOLE_CLUSTER, batch, position)
-    except WriteFailed as error:
-        raise StartupError(printable(f"cannot load {report.name}: {error}")) from None
-    if journal.coverage.current.source(WHOLE_CLUSTER).floor:
-        raise StartupError(
-            printable(
-                f"cannot load {report.name}: its events need more than the journal's "
-                f"{journal.retention.max_size // MIB} MiB. Raise --max-size."
-            )
-        )
+    yield batch

@@ -39,6 +39,23 @@ def _made_up_uid(record: Record) -> str:
     return f"made-up-{_digest(identity).hex()}"
 
 
+def _convert(saved: Saved, converter: Converter) -> Record:
+    event = saved.event
+    if saved.cluster and not converter.cluster:
+        converter = replace(converter, cluster=saved.cluster)
+    record = converter.convert(event, revision=0)
+    if record.uid and not saved.truncated:
+        return record
+    # Readers tell events apart by the typed uid. An object that is whole stays as it was saved.
+    record.uid = record.uid or _made_up_uid(record)
+    if record.truncated:
+        event["metadata"]["uid"] = record.uid
+        return converter.convert(event, revision=0)
+    record.truncated = saved.truncated
+    record.frame, record.object_size = wire.encode(record, event, converter.cluster)
+    return record
+
+
 class History:
     def __init__(self, converter: Converter) -> None:
         self._converter = converter
@@ -47,19 +64,7 @@ class History:
 
     def add(self, saved: Saved) -> None:
         """Raises UnreadableEvent."""
-        converter = self._converter
-        if saved.cluster and not converter.cluster:
-            converter = replace(converter, cluster=saved.cluster)
-        record = converter.convert(saved.event, revision=0)
-        if saved.truncated or not record.uid:
-            was_cut = record.truncated
-            record.uid = record.uid or _made_up_uid(record)
-            record.truncated |= saved.truncated
-            # Readers tell events apart by the typed uid. The object stays as it was saved.
-            if not was_cut:
-                record.frame, record.object_size = wire.encode(
-                    record, saved.event, converter.cluster
-                )
+        record = _convert(saved, self._converter)
         # The journal counts occurrences by name, and would take all nameless events for one.
         record.name = record.name or record.uid
 

@@ -1,26 +1,25 @@
 """Reads any number of JSON documents, one after another."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from kubetide.sources.file.documents import LIST_KEYS, MAX_DEPTH, TOO_DEEP, BadDump, Found, depth
+from kubetide.sources.file.documents import (
+    LIST_KEYS,
+    MAX_DEPTH,
+    TOO_DEEP,
+    BadDump,
+    Found,
+    decimal,
+    depth,
+)
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 # JSON is YAML too, so people join its documents with YAML's separator.
 _SEPARATOR = re.compile(r"[ \t\r\n]*(?:---[ \t\r\n]+)?")
 _CUT_SHORT = "the JSON ends too early. The file was cut short, or is still being written"
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:32]} is not a finite number")
-    return number
-
-
-_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).raw_decode
+_decode = json.JSONDecoder(parse_float=decimal, parse_constant=decimal).raw_decode
 
 
 class JsonReader:

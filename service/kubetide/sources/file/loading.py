@@ -10,9 +10,9 @@ from kubetide.core.record import Record, UnreadableEvent
 from kubetide.sources.file.documents import BadDump, Found, place
 from kubetide.sources.file.history import History
 from kubetide.sources.file.json_reader import JsonReader
-from kubetide.sources.file.report import Report
+from kubetide.sources.file.report import Report, refusal
 from kubetide.sources.file.shapes import HOW_TO_SAVE, Unpacker
-from kubetide.sources.file.text import read_text, refusal
+from kubetide.sources.file.text import read_text
 
 MAX_VERSIONS = 1_000_000
 _LARGE = 4 * 1024 * 1024
@@ -20,7 +20,9 @@ _LARGE = 4 * 1024 * 1024
 _TURN = 64 * 1024
 
 _JSON = re.compile(r"\s*[{\[]")
-_TABLE = re.compile(r"\s*?^(?P<header>)(NAMESPACE +)?LAST SEEN +[A-Z]", re.MULTILINE)
+_FOR_PEOPLE = re.compile(
+    r"\s*(?:(?P<table>(?:NAMESPACE +)?LAST SEEN +[A-Z])|(?P<description>Name: .*\s+Namespace: ))"
+)
 
 
 class Loaded(NamedTuple):
@@ -57,9 +59,9 @@ async def load(path: str, converter: Converter, report: Report) -> Loaded:
 def _reader(text: str) -> Iterable[Found]:
     if _JSON.match(text):
         return JsonReader(text)
-    if table := _TABLE.match(text):
-        cause = f"this is kubectl's table, which has no exact times. {HOW_TO_SAVE}"
-        raise BadDump(table.start("header"), cause)
+    if (shown := _FOR_PEOPLE.match(text)) and (form := shown.lastgroup):
+        cause = f"this is kubectl's {form}, not JSON or YAML. {HOW_TO_SAVE}"
+        raise BadDump(shown.start(form), cause)
     # PyYAML takes a while to import, and most dumps are JSON.
     from kubetide.sources.file.yaml_reader import YamlReader
 

@@ -4,12 +4,19 @@ import sys
 
 import structlog
 
+from kubetide.core.errors import StartupError
+
 log = structlog.get_logger()
 
 
-def printable(text: str) -> str:
+def _printable(text: str) -> str:
     """Names and causes quote the file, whose control characters must not reach a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def refusal(name: str, cause: str, where: str = "") -> StartupError:
+    where = where and f", {where}"
+    return StartupError(_printable(f"cannot read {name}{where}: {cause.rstrip('.')}"))
 
 
 class Report:
@@ -35,14 +42,14 @@ class Report:
             print(f"\r{line:{self._width}}", end="", file=sys.stderr, flush=True)
             self._width = max(self._width, len(line))
         else:
-            print(printable(f"kubetide: {stage} {self.name}: {percent}%"), file=sys.stderr)
+            print(_printable(f"kubetide: {stage} {self.name}: {percent}%"), file=sys.stderr)
 
     def notice(self, message: str) -> None:
         self.clear()
         if self._logging:
-            log.warning(printable(message), file=self.name)
+            log.warning(_printable(message), file=self.name)
         else:
-            print(printable(f"kubetide: {self.name}: {message}"), file=sys.stderr)
+            print(_printable(f"kubetide: {self.name}: {message}"), file=sys.stderr)
 
     def clear(self) -> None:
         if self._width:

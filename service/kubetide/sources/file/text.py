@@ -7,8 +7,7 @@ import threading
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from kubetide.core.errors import StartupError
-from kubetide.sources.file.report import Report, printable
+from kubetide.sources.file.report import Report, refusal
 
 # All of it is in memory while it loads.
 MAX_BYTES = 512 * 1024 * 1024
@@ -18,11 +17,6 @@ _PATIENCE_SECONDS = 3
 class Text(NamedTuple):
     text: str
     digest: str
-
-
-def refusal(name: str, cause: str, where: str = "") -> StartupError:
-    where = where and f", {where}"
-    return StartupError(printable(f"cannot read {name}{where}: {cause.rstrip('.')}"))
 
 
 def _read(path: str, name: str) -> Text:

@@ -5,15 +5,23 @@ nesting or aliases, and turn timestamps and words such as `no` into other types.
 the values from its parser's events.
 """
 
-import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 import yaml
 
-from kubetide.sources.file.documents import LIST_KEYS, MAX_DEPTH, TOO_DEEP, BadDump, Found, depth
+from kubetide.sources.file.documents import (
+    LIST_KEYS,
+    MAX_DEPTH,
+    TOO_DEEP,
+    BadDump,
+    Found,
+    decimal,
+    depth,
+)
 
 # A few lines of aliases can stand for gigabytes.
 MAX_ALIASED = 16 * 1024 * 1024
@@ -34,10 +42,8 @@ def _scalar(event: Any) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if number := _NUMBER.fullmatch(text):
-        if not number[1]:
-            return int(text)
-        if math.isfinite(float(text)):
-            return float(text)
+        with suppress(ValueError):
+            return decimal(text) if number[1] else int(text)
     return text
 
 

@@ -1,0 +1,100 @@
+"""Opens dumps inside the test's event loop, and reads them as any client would."""
+
+import json
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from kubetide.access.guard import OpenDoor
+from kubetide.api.kubetide import v1
+from kubetide.core.convert import Converter
+from kubetide.core.errors import StartupError
+from kubetide.feed.feed import Feed
+from kubetide.journal.retention import MIB, Retention
+from kubetide.sources.file import open_dump
+from tests.support.in_process import WEEK, Replica
+from tests.support.messages import as_dict, request_of, response_class
+
+SAMPLES = Path(__file__).parent / "samples"
+THAT_DAY = {"since": "2025-03-04T00:00:00Z", "until": "2025-03-05T00:00:00Z"}
+
+
+class Contents(NamedTuple):
+    """Events are in proto3 JSON."""
+
+    listed: list
+    versions: list
+    occurrences: int
+
+
+def sample(name):
+    return (SAMPLES / name).read_text(encoding="utf-8")
+
+
+def event(name="web-0.1", at="02:00:00", metadata=(), **fields):
+    """A made-up event with no uid and no resourceVersion."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": "shop", **({"name": name} if name else {}), **dict(metadata)},
+        "involvedObject": {"kind": "Pod", "name": "web-0"},
+        "reason": "BackOff",
+        "firstTimestamp": "2025-03-04T01:00:00Z",
+        "lastTimestamp": f"2025-03-04T{at}Z",
+        **fields,
+    }
+
+
+def lines(*values):
+    return "".join(f"{json.dumps(value)}\n" for value in values)
+
+
+def saved(folder, content):
+    path = folder / "saved"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@asynccontextmanager
+async def opened(path, data_dir=None, max_age=WEEK, max_size=1024 * MIB, **converter):
+    retention = Retention(max_age, max_size)
+    async with open_dump(str(path), Converter(**converter), retention, data_dir) as opening:
+        journal, upstream = opening
+        yield Replica(journal, upstream, Feed(journal, upstream, OpenDoor(), "", 100))
+
+
+async def contents(path, page_size=2, **options):
+    async with opened(path, **options) as dump:
+        listed, versions, token = [], [], None
+        while token != "":
+            page = await dump.list_events(page_size=page_size, page_token=token)
+            assert not page.gaps
+            listed, token = [*listed, *page.events], page.next_page_token
+        async with aclosing(dump.responses(earliest=True)) as responses:
+            async for response in responses:
+                assert not response.gaps
+                assert not response.stale
+                versions += response.events
+                if response.live:
+                    break
+        request = request_of("SummarizeEvents", **THAT_DAY).SerializeToString()
+        answer = await dump.feed.summarize_events(v1.SummarizeEventsRequest.parse(request), None)
+    total = response_class("SummarizeEvents").FromString(answer).total
+    return Contents([*map(as_dict, listed)], [*map(as_dict, versions)], total)
+
+
+async def refusal(path, **options):
+    """The message, which is always one line that names the file."""
+    with pytest.raises(StartupError) as raised:
+        await contents(path, **options)
+    message = str(raised.value)
+    assert message.isprintable()
+    assert len(message) < 600
+    assert message.startswith(f"cannot read {path}")
+    return message.removeprefix(f"cannot read {path}")
+
+
+def counts(events):
+    return [(each["name"], each["count"]) for each in events]
