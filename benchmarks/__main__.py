@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 import traceback
@@ -59,6 +60,7 @@ def main(
     click.echo("building the Go programs", err=True)
     programs.path("load")
     _forget_the_environment()
+    _compile_bytecode()
 
     rows, failed = [], False
     # Not in /tmp, which may be held in memory.
@@ -95,6 +97,14 @@ def _forget_the_environment() -> None:
         if is_setting or name.startswith(("KUBERNETES_", "ETCD_")):
             del os.environ[name]
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
+
+
+def _compile_bytecode() -> None:
+    """As an install does. Compiling at each start would add to its time and its memory."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(programs.CACHE / "bytecode")
+    modules = "kubetide.cli.main, kubetide.server.run, kubetide.sources.kubernetes.cluster"
+    subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
 
 
 if __name__ == "__main__":

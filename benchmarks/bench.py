@@ -28,13 +28,12 @@ class Bench:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.scratch))
 
     @contextmanager
-    def profiling(self, pid: int, part: str = "") -> Iterator[None]:
+    def profiling(self, pid: int) -> Iterator[None]:
         """Runs the profiler, if there is one, for the length of the block."""
         if not self.profiler:
             yield
             return
-        name = f"{self.scenario}-{part}" if part else self.scenario
-        command = [word.format(pid=pid, name=name) for word in shlex.split(self.profiler)]
+        command = [word.format(pid=pid, name=self.scenario) for word in shlex.split(self.profiler)]
         with subprocess.Popen(command, stdout=sys.stderr) as profiler:
             try:
                 yield

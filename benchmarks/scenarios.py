@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from benchmarks import delay, history, memory, throughput
+from benchmarks import cluster, delay, history, memory, throughput
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure
 
@@ -17,7 +17,7 @@ class Scenario(NamedTuple):
 SCENARIOS = {
     "ingest": Scenario(throughput.ingest, 3),
     "fanout": Scenario(throughput.fanout, 3),
-    "real": Scenario(throughput.real, 1),
+    "real": Scenario(cluster.real, 1),
     "crowd": Scenario(delay.crowd, 3),
     "sparse": Scenario(delay.sparse, 1),
     "burst": Scenario(delay.burst, 1),

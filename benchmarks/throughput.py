@@ -1,21 +1,19 @@
 """What a CPU-second buys, beside the baselines."""
 
 import asyncio
-import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, aclosing
+from contextlib import aclosing
 from pathlib import Path
 
 from kubernetes_asyncio import client, config
 
-from benchmarks import plain_python, programs
+from benchmarks import plain_python
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure, at_least
-from benchmarks.load import deliver, subscribed
+from benchmarks.load import deliver
 from benchmarks.servers import GoBaseline, Kubetide, PlainPython, Server
 from benchmarks.standin import stand_in
-from tests.support.control_plane import ControlPlane
 
 
 def ingest(bench: Bench) -> Iterator[Figure]:
@@ -45,31 +43,6 @@ def fanout(bench: Bench) -> Iterator[Figure]:
     yield Figure("Deliveries per CPU-second, Go", go)
     yield Figure("kubetide over Go", ours / go, "times", at_least(3))
     yield from memory
-
-
-def real(bench: Bench) -> Iterator[Figure]:
-    """All three watch one real API server, which is written to as fast as it allows."""
-    ledger = bench.directory("load") / "ledger"
-    with ControlPlane() as cluster, ExitStack() as stack:
-        ours = stack.enter_context(Kubetide(bench, cluster.kubeconfig))
-        go = stack.enter_context(GoBaseline(bench, cluster.kubeconfig))
-        plain = stack.enter_context(PlainPython(bench, cluster.kubeconfig))
-        loads = {each: stack.enter_context(subscribed(each, ledger)) for each in (ours, go, plain)}
-        flags = f"-kubeconfig={cluster.kubeconfig}", f"-events={bench.scaled(4000)}"
-        with bench.profiling(ours.pid):
-            began = time.monotonic()
-            subprocess.run([programs.path("writer"), *flags, f"-ledger={ledger}"], check=True)
-            seconds = time.monotonic() - began
-            found = {server: finish().verified() for server, finish in loads.items()}
-        yield Figure(
-            f"Written to Kubernetes {cluster.version}", found[ours].deliveries / seconds, "events/s"
-        )
-        for server, findings in found.items():
-            yield Figure(f"Events per CPU-second, {server.name}", findings.per_cpu_second)
-        for other in (go, plain):
-            ratio = found[ours].per_cpu_second / found[other].per_cpu_second
-            yield Figure(f"kubetide over {other.name}", ratio, "times")
-        yield ours.peak_memory()
 
 
 def _per_cpu_second(

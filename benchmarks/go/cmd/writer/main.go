@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -39,7 +40,10 @@ func main() {
 	client := corev1.NewForConfigOrDie(config).RESTClient()
 	for i := 1; i < events.Namespaces; i++ {
 		body := fmt.Appendf(nil, `{"metadata":{"name":%q}}`, events.Namespace(i))
-		check(client.Post().Resource("namespaces").Body(body).Do(context.Background()).Error())
+		err := client.Post().Resource("namespaces").Body(body).Do(context.Background()).Error()
+		if !errors.IsAlreadyExists(err) {
+			check(err)
+		}
 	}
 
 	// All changes to one event go to one worker, so that they stay in order.
