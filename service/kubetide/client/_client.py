@@ -1,0 +1,205 @@
+"""The four calls."""
+
+import logging
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Literal, Self
+
+from kubetide.api.kubetide.v1 import GroupBy
+from kubetide.client import _wire
+from kubetide.client._connection import Address, Tls
+from kubetide.client._errors import ClientError
+from kubetide.client._events import (
+    Batch,
+    Event,
+    Filters,
+    Gap,
+    as_list,
+    event_of,
+    filter_fields,
+    gaps_of,
+)
+from kubetide.client._replicas import Replicas
+from kubetide.client._reports import Status, Summary, status_of, summary_of
+from kubetide.client._tokens import Tokens
+from kubetide.client._watch import resuming_watch
+
+_log = logging.getLogger("kubetide.client")
+
+_PAGE_SIZE = 2000
+_GROUPS = {"reason": GroupBy.REASON, "namespace": GroupBy.NAMESPACE, "object": GroupBy.OBJECT}
+
+
+class Listing:
+    """What `Client.list` gives. `async for` goes through its events, fetching pages as needed."""
+
+    def __init__(
+        self,
+        _replicas: Replicas,
+        _request: _wire.Message,
+        _first: _wire.Message,
+        _limit: int | None,
+    ) -> None:
+        self.cursor: str = _first.cursor
+        """A watch from here continues the list with no hole and no overlap."""
+        self.gaps: Sequence[Gap] = gaps_of(_first)
+        """A later page adds to these if history is pruned in the meantime."""
+        self.stale: bool = _first.stale
+        self.last_contact: datetime | None = _wire.optional_time(_first, "last_contact")
+        self._replicas = _replicas
+        self._request = _request
+        self._first = _first
+        self._limit = _limit
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        page, given = self._first, 0
+        while True:
+            for message in page.events:
+                yield event_of(message)
+            given += len(page.events)
+            if not page.next_page_token or given == self._limit:
+                return
+            request = type(self._request)(page_token=page.next_page_token)
+            request.MergeFrom(self._request)
+            request.page_size = _page_size(self._limit and self._limit - given)
+            page = await self._replicas.query_patiently("ListEvents", request)
+            self.gaps = [*dict.fromkeys([*self.gaps, *gaps_of(page)])]
+
+
+class Client:
+    """Reads from a kubetide, or from whichever of several replicas answers.
+
+    An address is `host:port` or `unix:/path`. `ca_file` and `tls_server_name` each imply `tls`.
+    `token_file` is read for every call, and `token_command` is run, with no shell, whenever its
+    last token is refused. A replica that is silent for `timeout` seconds counts as down.
+
+    Calls raise ClientError. They may run concurrently, within one event loop.
+    """
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str] = "127.0.0.1:50051",
+        *,
+        tls: bool = False,
+        ca_file: str | os.PathLike[str] | None = None,
+        tls_server_name: str | None = None,
+        token: str | None = None,
+        token_file: str | os.PathLike[str] | None = None,
+        token_command: str | Sequence[str] | None = None,
+        timeout: float = 15.0,
+    ) -> None:
+        parsed = [*map(Address.parse, dict.fromkeys(as_list(addresses)))]
+        if not parsed:
+            raise ValueError("at least one address is needed")
+        if not timeout > 0:
+            raise ValueError("timeout must be more than 0")
+        tokens = Tokens(token, token_file, token_command)
+        secure = Tls(ca_file, tls_server_name) if tls or ca_file or tls_server_name else None
+        for address in parsed:
+            if tokens.in_use and not secure and not address.is_local:
+                _log.warning("the token is sent to %s without TLS", address.text)
+            if secure and address.path and not tls_server_name:
+                raise ValueError("TLS on a Unix socket needs a server name")
+        self._replicas = Replicas(parsed, secure, tokens, timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Drops every connection. A later call, or a watch that reads on, raises RuntimeError."""
+        self._replicas.close()
+
+    async def list(
+        self,
+        include: Filters = (),
+        *,
+        exclude: Filters = (),
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        omit_object: bool = False,
+    ) -> Listing:
+        """The latest state of each event that overlaps the window, newest first."""
+        if limit is not None and limit < 1:
+            raise ValueError("limit must be at least 1")
+        request = _wire.request(
+            "ListEvents",
+            include=filter_fields(include),
+            exclude=filter_fields(exclude),
+            since=since,
+            until=until,
+            page_size=_page_size(limit),
+            omit_object=omit_object,
+        )
+        first, _ = await self._replicas.query("ListEvents", request)
+        return Listing(self._replicas, request, first, limit)
+
+    def watch(
+        self,
+        include: Filters = (),
+        *,
+        exclude: Filters = (),
+        cursor: str | None = None,
+        earliest: bool = False,
+        omit_object: bool = False,
+        on_retry: Callable[[ClientError], None] | None = None,
+    ) -> AsyncGenerator[Batch]:
+        """Every create and update after `cursor`, from the `earliest` held, or from now.
+
+        It reconnects and resumes for as long as it takes. Each failed try is logged, or given to
+        `on_retry`, which can end the watch by raising.
+        """
+        request = _wire.request(
+            "WatchEvents",
+            include=filter_fields(include),
+            exclude=filter_fields(exclude),
+            cursor=cursor,
+            earliest=earliest,
+            omit_object=omit_object,
+        )
+        return resuming_watch(self._replicas, request, on_retry or _log_retry)
+
+    async def summary(
+        self,
+        include: Filters = (),
+        *,
+        exclude: Filters = (),
+        since: datetime | None = None,
+        until: datetime | None = None,
+        bucket: timedelta | None = None,
+        group_by: Literal["reason", "namespace", "object"] = "reason",
+        limit: int = 10,
+    ) -> Summary:
+        """Occurrences over time, and the largest groups. The window defaults to the last hour."""
+        if group_by not in _GROUPS:
+            raise ValueError(f"group_by must be one of {', '.join(_GROUPS)}")
+        request = _wire.request(
+            "SummarizeEvents",
+            include=filter_fields(include),
+            exclude=filter_fields(exclude),
+            since=since,
+            until=until,
+            bucket=bucket,
+            group_by=_GROUPS[group_by].value,
+            limit=limit,
+        )
+        response, _ = await self._replicas.query("SummarizeEvents", request)
+        return summary_of(response)
+
+    async def status(self, namespaces: str | Sequence[str] = ()) -> Status:
+        """How a replica is doing. A reader without cluster-wide rights must name namespaces."""
+        request = _wire.request("GetStatus", namespaces=as_list(namespaces))
+        response, address = await self._replicas.query("GetStatus", request)
+        return status_of(response, address.text)
+
+
+def _page_size(wanted: int | None) -> int:
+    return min(wanted or _PAGE_SIZE, _PAGE_SIZE)
+
+
+def _log_retry(error: ClientError) -> None:
+    _log.warning("the watch will try again: %s", error)

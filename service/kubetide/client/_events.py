@@ -1,0 +1,195 @@
+"""Events, filters and gaps. The comments in protos/kubetide/v1 define their fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from kubetide.api.kubetide.v1 import GapKind
+from kubetide.client import _wire
+
+_GapKind = Literal["expired", "upstream", "reset"]
+_GAP_KINDS: dict[int, _GapKind] = {GapKind.EXPIRED: "expired", GapKind.RESET: "reset"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventFilter:
+    """Selects events. Each field takes one value or several.
+
+    Values in a field are ORed, and fields are ANDed. `*` is a wildcard in namespaces, names and
+    reasons. Kinds, names and uids are those of the object that the event is about.
+    """
+
+    namespaces: str | Sequence[str] = ()
+    kinds: str | Sequence[str] = ()
+    names: str | Sequence[str] = ()
+    uids: str | Sequence[str] = ()
+    types: str | Sequence[str] = ()
+    reasons: str | Sequence[str] = ()
+    reporters: str | Sequence[str] = ()
+    hosts: str | Sequence[str] = ()
+    message_contains: str | Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectReference:
+    """The object that an event is about. Any field may be empty."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    field_path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One version of a Kubernetes Event. Its text is untrusted."""
+
+    uid: str
+    namespace: str
+    name: str
+    resource_version: str
+    cluster: str
+    type: str
+    reason: str
+    message: str
+    regarding: ObjectReference
+    reporter: str
+    host: str
+    count: int
+    first_seen: datetime
+    last_seen: datetime
+    truncated: bool
+    _struct: bytes | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def object(self) -> dict[str, Any] | None:
+        """The whole core/v1 Event, decoded on first use. None with `omit_object`."""
+        return None if self._struct is None else _wire.struct_as_dict(self._struct)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event in proto3 JSON, which leaves empty fields out."""
+        about = self.regarding
+        regarding = {
+            "apiVersion": about.api_version,
+            "kind": about.kind,
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+            "fieldPath": about.field_path,
+        }
+        fields = {
+            "uid": self.uid,
+            "namespace": self.namespace,
+            "name": self.name,
+            "resourceVersion": self.resource_version,
+            "cluster": self.cluster,
+            "type": self.type,
+            "reason": self.reason,
+            "message": self.message,
+            "regarding": {name: value for name, value in regarding.items() if value},
+            "reporter": self.reporter,
+            "host": self.host,
+            "count": self.count,
+            "firstSeen": _wire.time_as_json(self.first_seen),
+            "lastSeen": _wire.time_as_json(self.last_seen),
+            "truncated": self.truncated,
+            "object": self._struct and _wire.struct_as_dict(self._struct),
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap:
+    """A stretch in which events may be missing. An empty `namespace` means any."""
+
+    kind: _GapKind
+    since: datetime | None
+    until: datetime | None
+    message: str
+    namespace: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """One step of a watch. Handle `gaps`, then `events`, then save `cursor`."""
+
+    events: Sequence[Event]
+    gaps: Sequence[Gap]
+    cursor: str
+    live: bool
+    """The backlog is done."""
+    stale: bool
+    """The server is not hearing the API server, and last did at `last_contact`."""
+    last_contact: datetime | None
+
+
+Filters = EventFilter | Sequence[EventFilter]
+
+
+def as_list(values: str | Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else [*values]
+
+
+def filter_fields(filters: Filters) -> list[dict[str, list[str]]]:
+    return [
+        {name: as_list(values) for name, values in vars(each).items()}
+        for each in ([filters] if isinstance(filters, EventFilter) else filters)
+    ]
+
+
+def event_of(message: _wire.Message) -> Event:
+    # Everything is copied out: a view would keep its whole response, up to 4 MiB, in memory.
+    about = message.regarding
+    return Event(
+        uid=message.uid,
+        namespace=message.namespace,
+        name=message.name,
+        resource_version=message.resource_version,
+        cluster=message.cluster,
+        type=message.type,
+        reason=message.reason,
+        message=message.message,
+        regarding=ObjectReference(
+            api_version=about.api_version,
+            kind=about.kind,
+            namespace=about.namespace,
+            name=about.name,
+            uid=about.uid,
+            field_path=about.field_path,
+        ),
+        reporter=message.reporter,
+        host=message.host,
+        count=message.count,
+        first_seen=_wire.time(message.first_seen),
+        last_seen=_wire.time(message.last_seen),
+        truncated=message.truncated,
+        _struct=message.object.SerializeToString() if message.HasField("object") else None,
+    )
+
+
+def gaps_of(response: _wire.Message) -> list[Gap]:
+    return [
+        Gap(
+            kind=_GAP_KINDS.get(gap.kind, "upstream"),
+            since=_wire.optional_time(gap, "since"),
+            until=_wire.optional_time(gap, "until"),
+            message=gap.message,
+            namespace=gap.namespace,
+        )
+        for gap in response.gaps
+    ]
+
+
+def batch_of(response: _wire.Message) -> Batch:
+    return Batch(
+        events=[*map(event_of, response.events)],
+        gaps=gaps_of(response),
+        cursor=response.cursor,
+        live=response.live,
+        stale=response.stale,
+        last_contact=_wire.optional_time(response, "last_contact"),
+    )

@@ -1,0 +1,144 @@
+"""Finds a replica that answers, with a token that it accepts."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager
+from typing import NamedTuple
+
+from kubetide.client import _wire
+from kubetide.client._connection import Address, Connection, Tls
+from kubetide.client._errors import ClientError, SetupError, may_pass
+from kubetide.client._tokens import Tokens
+
+# The server's limit. Its refusal has the status of a busy server, and would be retried for ever.
+_MAX_REQUEST_BYTES = 256 * 1024
+# A connection that has been idle for longer may have been dropped along the way, unannounced.
+_MAX_IDLE_SECONDS = 30.0
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Answer(NamedTuple):
+    connection: Connection
+    first: _wire.Message
+    rest: AsyncGenerator[_wire.Message]
+
+
+def pauses() -> Iterator[float]:
+    """Growing and jittered, so that a restarted server's readers do not all come back at once."""
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        yield random.uniform(pause / 2, pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+class Replicas:
+    def __init__(
+        self, addresses: list[Address], tls: Tls | None, tokens: Tokens, timeout: float
+    ) -> None:
+        self.addresses = addresses
+        """In the order in which they will be tried."""
+        self.timeout = timeout
+        self._tls = tls
+        self._tokens = tokens
+        self._busy: set[Connection] = set()
+        self._spare: Connection | None = None
+        self._spare_until = 0.0
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+        self._set_spare(None)
+        for connection in self._busy:
+            connection.close()
+
+    def pass_over(self, address: Address) -> None:
+        self.addresses = sorted(self.addresses, key=address.__eq__)
+
+    async def query(self, method: str, request: _wire.Message) -> tuple[_wire.Message, Address]:
+        async with self.open(method, request) as answer:
+            if await anext(answer.rest, None) is None and not self._closed:
+                self._busy.remove(answer.connection)
+                self._set_spare(answer.connection)
+            return answer.first, answer.connection.address
+
+    async def query_patiently(self, method: str, request: _wire.Message) -> _wire.Message:
+        deadline, waits = time.monotonic() + self.timeout, pauses()
+        while True:
+            try:
+                return (await self.query(method, request))[0]
+            except ClientError as error:
+                if not may_pass(error) or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(next(waits))
+
+    @asynccontextmanager
+    async def open(self, method: str, request: _wire.Message) -> AsyncIterator[Answer]:
+        """A call with a connection to itself, so that a paused watch holds up no other call."""
+        if (size := request.ByteSize()) > _MAX_REQUEST_BYTES:
+            message = f"the request has {size} bytes, and the limit is {_MAX_REQUEST_BYTES}"
+            raise ClientError("INVALID_ARGUMENT", message)
+        token = await self._tokens.get()
+        try:
+            answer = await self._ask_each(method, request, token)
+        except ClientError as error:
+            if error.code != "UNAUTHENTICATED":
+                raise
+            if (renewed := await self._tokens.get(refused=token)) == token:
+                raise
+            answer = await self._ask_each(method, request, renewed)
+        try:
+            async with aclosing(answer.rest):
+                yield answer
+        finally:
+            self._release(answer.connection)
+
+    async def _ask_each(self, method: str, request: _wire.Message, token: str | None) -> Answer:
+        failures = []
+        for address in self.addresses:
+            try:
+                return await self._ask(address, method, request, token)
+            except ClientError as error:
+                if not (may_pass(error) or isinstance(error, SetupError)):
+                    raise
+                failures.append(error)
+                self.pass_over(address)
+        mildest = max(failures, key=may_pass)
+        message = "; ".join(dict.fromkeys(error.message for error in failures))
+        raise type(mildest)(mildest.code, message)
+
+    async def _ask(
+        self, address: Address, method: str, request: _wire.Message, token: str | None
+    ) -> Answer:
+        connection = self._acquire(address)
+        responses = connection.call(method, request, token)
+        try:
+            if (first := await anext(responses, None)) is None:
+                raise ClientError("UNAVAILABLE", f"{address.text} ended the call with no answer")
+        except BaseException:
+            self._release(connection)
+            raise
+        return Answer(connection, first, responses)
+
+    def _acquire(self, address: Address) -> Connection:
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        connection = self._spare
+        if connection and connection.address == address and time.monotonic() < self._spare_until:
+            self._spare = None
+        else:
+            connection = Connection(address, self._tls, self.timeout)
+        self._busy.add(connection)
+        return connection
+
+    def _release(self, connection: Connection) -> None:
+        if connection in self._busy:
+            self._busy.remove(connection)
+            connection.close()
+
+    def _set_spare(self, connection: Connection | None) -> None:
+        if self._spare:
+            self._spare.close()
+        self._spare, self._spare_until = connection, time.monotonic() + _MAX_IDLE_SECONDS

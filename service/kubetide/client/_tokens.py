@@ -1,0 +1,94 @@
+"""Where the bearer token comes from. No message here quotes one."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kubetide.client._errors import SetupError
+
+_MAX_BYTES = 64 * 1024
+_TOKEN = re.compile(rb"[!-~]+")
+# Time enough for a login in a browser.
+_COMMAND_SECONDS = 120
+
+
+class Tokens:
+    def __init__(
+        self,
+        token: str | None,
+        file: str | os.PathLike[str] | None,
+        command: str | Sequence[str] | None,
+    ) -> None:
+        given = sum(source is not None for source in (token, file, command))
+        if given > 1:
+            raise ValueError("give only one of token, token_file and token_command")
+        self.in_use = bool(given)
+        self._file = None if file is None else Path(file)
+        self._command = shlex.split(command) if isinstance(command, str) else command
+        if command is not None and not self._command:
+            raise ValueError("the token command is empty")
+        self._token = None if token is None else _checked(token.encode(), "the token")
+        self._running = asyncio.Lock()
+
+    async def get(self, refused: str | None = None) -> str | None:
+        """A file is read every time. A command is run again once its token has been refused."""
+        try:
+            if self._file:
+                return await asyncio.to_thread(_read, self._file)
+            if self._command:
+                async with self._running:
+                    if self._token in (None, refused):
+                        self._token = await _run(self._command)
+        except ValueError as error:
+            raise SetupError("UNAUTHENTICATED", str(error)) from None
+        return self._token
+
+
+def _checked(data: bytes, what: str) -> str:
+    if not (token := data.strip()):
+        raise ValueError(f"{what} is empty")
+    if len(data) > _MAX_BYTES or not _TOKEN.fullmatch(token):
+        raise ValueError(f"{what} is not a bearer token, which is one word of ASCII under 64 KiB")
+    return token.decode()
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return _checked(file.read(_MAX_BYTES + 1), f"the token file {path}")
+    except OSError as error:
+        raise ValueError(f"cannot read the token file {path}: {error.strerror}") from None
+
+
+async def _run(command: Sequence[str]) -> str:
+    # Its arguments may be secret. Its standard error stays ours, for prompts and complaints.
+    what = f"the token command {command[0]}"
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+        )
+    except OSError as error:
+        raise ValueError(f"cannot run {what}: {error.strerror}") from None
+    assert process.stdout is not None
+    try:
+        async with asyncio.timeout(_COMMAND_SECONDS):
+            try:
+                output = await process.stdout.readexactly(_MAX_BYTES + 1)
+            except asyncio.IncompleteReadError as ended:
+                output = ended.partial
+                if status := await process.wait():
+                    raise ValueError(f"{what} exited with status {status}") from None
+    except TimeoutError:
+        raise ValueError(f"{what} took over {_COMMAND_SECONDS} s") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            # It is not reaped while its pipe holds unread output.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.communicate(), 1)
+    return _checked(output, f"the output of {what}")
