@@ -1,6 +1,6 @@
 module kubetide/benchmarks
 
-go 1.26.8
+go 1.26.0
 
 require (
 	google.golang.org/grpc v1.86.0
