@@ -23,6 +23,8 @@ class Source(Struct, frozen=True):
     """Every version up to this revision is stored, or lies in a hole, or was pruned."""
     heard_at: int = 0
     """When `position` last moved."""
+    complete_at: int = 0
+    """`position` is past everything written before this. A backlog leaves it behind `heard_at`."""
     last_event: int = 0
     """No version lies between this revision and `position`."""
     listed_to: int = 0
@@ -117,6 +119,7 @@ class Coverage(Struct, frozen=True):
         sources = {
             name: Source(
                 heard_at=source.heard_at,
+                complete_at=source.complete_at,
                 first_listed_at=source.first_listed_at,
                 pruned_at=source.pruned_at,
             )
@@ -128,28 +131,31 @@ class Coverage(Struct, frozen=True):
             self, eras=eras, holes=tuple(h for h in self.holes if h.era >= eras[0].number)
         )
 
-    def advanced(self, name: str, position: int, last_event: int, now: int) -> Self:
+    def advanced(
+        self, name: str, position: int, last_event: int, complete_at: int, now: int
+    ) -> Self:
         source = self.current.source(name)
         return self.sighted(position, now, now)._with_source(
             name,
             position=max(position, source.position),
             last_event=max(last_event, source.last_event),
+            complete_at=max(complete_at, source.complete_at),
             heard_at=now,
         )
 
     def listing(self, name: str, revision: int, now: int) -> Self:
         return self.sighted(revision, now, now)._with_source(name, listed_to=revision)
 
-    def listed(self, name: str, revision: int, last_event: int, now: int) -> Self:
+    def listed(self, name: str, revision: int, last_event: int, asked_at: int, now: int) -> Self:
         source = self.current.source(name)
-        moved = self.advanced(name, revision, last_event, now)._with_source(
+        moved = self.advanced(name, revision, last_event, asked_at, now)._with_source(
             name, first_listed_at=source.first_listed_at or now
         )
         if revision <= source.position:
             return moved
         cause: Literal["first list", "relist"] = "relist" if source.position else "first list"
         number = self.current.number
-        hole = Hole(number, name, cause, source.position, revision, source.heard_at, now)
+        hole = Hole(number, name, cause, source.position, revision, source.complete_at, now)
         return replace(moved, holes=_bounded((*self.holes, hole), hole))
 
     def pruned(self, gone: Mapping[tuple[int, str], tuple[int, int]]) -> Self:

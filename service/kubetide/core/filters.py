@@ -15,6 +15,8 @@ from kubetide.core.record import Record
 MAX_FILTERS = 100
 MAX_VALUES = 2000
 MAX_VALUE_LENGTH = 1024
+# Values that are tried one by one on every event, where the rest take one look-up a field.
+MAX_PATTERNS = 200
 
 _NAMESPACE_PATTERN = re.compile(r"[a-z0-9*-]{1,63}")
 # SQLite's NOCASE folds only these.
@@ -164,6 +166,18 @@ def _parse_filters(filters: Sequence[EventFilter], side: str) -> tuple[Filter, .
     )
 
 
+def _limit_patterns(selector: Selector, place: str) -> None:
+    patterns = sum(
+        len(clause.values)
+        for clauses in selector.include + selector.exclude
+        for clause in clauses
+        if clause.match in (Match.WILDCARD, Match.CONTAINS)
+    )
+    if patterns > MAX_PATTERNS:
+        problem = f"{patterns} values in message_contains and in fields with a wildcard"
+        raise InvalidArgument(place, f"{problem}, and the limit is {MAX_PATTERNS}")
+
+
 def parse_selector(include: Sequence[EventFilter], exclude: Sequence[EventFilter]) -> Selector:
     filters = [*include, *exclude]
     sides = "include and exclude"
@@ -173,6 +187,7 @@ def parse_selector(include: Sequence[EventFilter], exclude: Sequence[EventFilter
     if values > MAX_VALUES:
         raise InvalidArgument(sides, f"{values} values, and the limit is {MAX_VALUES}")
     selector = Selector(_parse_filters(include, "include"), _parse_filters(exclude, "exclude"))
+    _limit_patterns(selector, sides)
     if () in selector.exclude:
         place = f"exclude[{selector.exclude.index(())}]"
         raise InvalidArgument(place, "an empty filter would leave out every event")
@@ -185,4 +200,6 @@ def namespace_selector(namespaces: Sequence[str]) -> Selector:
         raise InvalidArgument("namespaces", f"the limit is {MAX_VALUES} values")
     if not namespaces:
         return Selector()
-    return Selector(((_parse_clause("namespaces", namespaces, "namespaces"),),))
+    selector = Selector(((_parse_clause("namespaces", namespaces, "namespaces"),),))
+    _limit_patterns(selector, "namespaces")
+    return selector

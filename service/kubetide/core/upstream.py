@@ -53,9 +53,6 @@ class Upstream:
             health.state = SourceState.FAILING
             self._notify()
 
-    def probed(self, probe: Probe) -> None:
-        self.probe = max(self.probe, probe)
-
     def is_stale(self, name: str, now: int) -> bool:
         health = self.sources[name]
         # A file is read once, and then has nothing more to say.

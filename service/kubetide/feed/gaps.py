@@ -1,6 +1,7 @@
 """Words the journal's coverage as Gap messages."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from kubetide.api.kubetide.v1 import Gap, GapKind
 from kubetide.core.coverage import WHOLE_CLUSTER, Coverage, Hole, overlap
@@ -61,11 +62,12 @@ def in_window(
     def overlaps(start: int, end: int) -> bool:
         return start < until and (since is None or since <= end)
 
-    gaps = [
-        reset(earlier.seen.last_at, later.seen.first_at)
-        for earlier, later in zip(coverage.eras, coverage.eras[1:], strict=False)
-        if sources and overlaps(earlier.seen.last_at, later.seen.first_at)
-    ]
+    gaps = []
+    for earlier, later in pairwise(coverage.eras if sources else ()):
+        listed = [h.until for h in coverage.holes if h.era == later.number and not h.after]
+        stretch = (earlier.seen.last_at, max(listed, default=later.seen.first_at))
+        if overlaps(*stretch):
+            gaps.append(reset(*stretch))
     for source in sources:
         pruned_at = coverage.current.source(source).pruned_at
         if pruned_at and overlaps(0, pruned_at):

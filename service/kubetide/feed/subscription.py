@@ -99,7 +99,7 @@ class Subscription:
         frames = b""
         if behind:
             self._tell_floors(era, behind)
-            from_memory = self._read_tail(behind, upto) if era is coverage.current else None
+            from_memory = self._read_tail(era, behind, upto) if era is coverage.current else None
             frames = await self._read_disk(behind, upto) if from_memory is None else from_memory
         told, self._untold = self._untold, []
         return Step(frames, told and gaps.condensed(told), self.is_live())
@@ -178,11 +178,14 @@ class Subscription:
             return {}
         return {key: at for key, at in self._positions.items() if key}
 
-    def _read_tail(self, after: dict[str, int], upto: dict[str, int]) -> bytes | None:
+    def _read_tail(self, era: Era, after: dict[str, int], upto: dict[str, int]) -> bytes | None:
+        if self._namespaces_ahead():
+            return None
         waiting = []
         for name, position in after.items():
             chunks = self._tail.since(name, position)
-            if chunks is None or chunks[-1].upto != upto[name] or self._namespaces_ahead():
+            # Memory may still hold what retention has removed from the disk.
+            if not chunks or chunks[-1].upto != upto[name] or position < era.source(name).floor:
                 return None
             waiting += chunks
         selector, size = self._scope.selector, 0

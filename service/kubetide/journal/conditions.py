@@ -16,11 +16,7 @@ WITH RECURSIVE blocks(block) AS (
 
 
 def any_of(conditions: list[str]) -> str:
-    """Nests by halves, since SQLite refuses an expression more than 1,000 deep."""
-    if len(conditions) < 2:
-        return f"({conditions[0]})" if conditions else "0"
-    half = len(conditions) // 2
-    return f"({any_of(conditions[:half])} OR {any_of(conditions[half:])})"
+    return f"({' OR '.join(conditions) or '0'})"
 
 
 class Conditions:

@@ -65,11 +65,19 @@ class Journal:
         self._queries = ReaderPool(path, dictionary, _QUERY_THREADS, _MAX_WAITING_QUERIES)
         closers.callback(self._queries.close)
 
-    async def append(self, source: str, records: Sequence[Record], position: int) -> None:
-        """Stores what a watch gave, in order, and moves the source to `position`."""
+    async def append(
+        self, source: str, records: Sequence[Record], position: int, complete_at: int = 0
+    ) -> None:
+        """Stores what a watch gave, in order, and moves the source to `position`.
+
+        `complete_at`, if known, is a time before which nothing later than that was written.
+        """
         now, last_event = times.now(), records[-1].revision if records else 0
         await self._write(
-            lambda old: old.advanced(source, position, last_event, now), source, records, True
+            lambda old: old.advanced(source, position, last_event, complete_at, now),
+            source,
+            records,
+            True,
         )
         self._recovered()
 
@@ -78,10 +86,14 @@ class Journal:
         now = times.now()
         await self._write(lambda old: old.listing(source, revision, now), source, records)
 
-    async def finish_list(self, source: str, revision: int, last_event: int) -> None:
+    async def finish_list(
+        self, source: str, revision: int, last_event: int, asked_at: int = 0
+    ) -> None:
         """Moves the source to the list's revision, and records the hole that this jumps."""
         now = times.now()
-        await self._write(lambda old: old.listed(source, revision, last_event, now), source)
+        await self._write(
+            lambda old: old.listed(source, revision, last_event, asked_at or now, now), source
+        )
         self._recovered()
 
     async def note_head(self, head: int, asked_at: int) -> None:

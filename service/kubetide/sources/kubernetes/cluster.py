@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 # Readers' cursors ask for probes, and a probe is costly to the API server.
 _SECONDS_BETWEEN_ASKED_PROBES = 2
+# Each holds a page in memory, and many seats in the API server.
+_LISTS_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class ClusterSource:
                 await self._begin_era(rewind)
 
     async def _follow_all(self) -> None:
+        list_slots = asyncio.Semaphore(_LISTS_AT_ONCE)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._probe_when_asked(), name="probes")
             for name in self.upstream.sources:
@@ -46,6 +49,7 @@ class ClusterSource:
                     name,
                     EventsApi(self.server, name),
                     self._probe,
+                    list_slots,
                     self.journal,
                     self.upstream,
                     self.converter,
@@ -60,14 +64,15 @@ class ClusterSource:
                 return await self.journal.begin_era(rewind.head, rewind.asked_at)
             await asyncio.sleep(1)
 
-    async def _probe(self, api: EventsApi) -> int:
+    async def _probe(self, api: EventsApi) -> Probe:
         known, asked_at = self.journal.coverage.current.seen.last_head, times.now()
         head = await api.head()
         if head < known:
             raise Rewound(head, asked_at)
         await self.journal.note_head(head, asked_at)
-        self.upstream.probed(Probe(asked_at, head))
-        return head
+        probe = Probe(asked_at, head)
+        self.upstream.probe = max(self.upstream.probe, probe)
+        return probe
 
     async def _probe_when_asked(self) -> None:
         while await self.upstream.probe_wanted.wait():

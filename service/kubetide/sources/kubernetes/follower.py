@@ -12,7 +12,7 @@ import structlog
 from kubetide.api.kubetide.v1 import SourceState
 from kubetide.apiserver.connection import ApiError
 from kubetide.core.convert import Converter
-from kubetide.core.upstream import Upstream
+from kubetide.core.upstream import Probe, Upstream
 from kubetide.journal.errors import WriteFailed
 from kubetide.journal.journal import Journal
 from kubetide.sources.kubernetes.events_api import EventsApi
@@ -50,8 +50,9 @@ def _batches(items: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
 class Follower:
     name: str
     api: EventsApi
-    probe: Callable[[EventsApi], Awaitable[int]]
-    """Gives the cluster's head, or raises Rewound."""
+    probe: Callable[[EventsApi], Awaitable[Probe]]
+    """May raise Rewound."""
+    list_slots: asyncio.Semaphore
     journal: Journal
     upstream: Upstream
     converter: Converter
@@ -69,10 +70,10 @@ class Follower:
     async def run(self) -> None:
         while True:
             try:
-                head = await self.probe(self.api)
+                probe = await self.probe(self.api)
                 if self._must_list():
-                    await self._list(head)
-                await self._watch(head)
+                    await self._list(probe)
+                await self._watch(probe)
             except (ApiError, WriteFailed) as error:
                 await self._back_off(error)
             self._health.reconnects += 1
@@ -102,12 +103,12 @@ class Follower:
         self.upstream.failed(self.name, problem)
         await asyncio.sleep(delay)
 
-    async def _list(self, head: int) -> None:
+    async def _list(self, probe: Probe) -> None:
         position, revision, last_event, total = self._position, 0, 0, 0
-        async with aclosing(self.api.pages()) as pages:
+        async with self.list_slots, aclosing(self.api.pages()) as pages:
             async for page in pages:
                 revision = revision or page.revision
-                if revision < head or page.revision != revision:
+                if revision < probe.head or page.revision != revision:
                     raise ApiError("the cluster's history changed during the list")
                 self.upstream.heard(self.name, SourceState.LISTING)
                 for items in _batches(page.items):
@@ -115,12 +116,12 @@ class Follower:
                     last_event = max([last_event, *(record.revision for record in newer)])
                     total += len(newer)
                     await self.journal.add_listed(self.name, newer, revision)
-        await self.journal.finish_list(self.name, revision, last_event)
+        await self.journal.finish_list(self.name, revision, last_event, probe.asked_at)
         self._fruitless_watches = 0
         self._health.relists += bool(position)
         self._log.info("listed again, after a gap" if position else "listed", events=total)
 
-    async def _watch(self, head: int) -> None:
+    async def _watch(self, probe: Probe) -> None:
         start, opened_at, lines = self._position, time.monotonic(), Lines()
         heard_anything = False
         async with self.api.watch(start, self.watch_seconds) as response:
@@ -128,7 +129,7 @@ class Follower:
             while chunk := await response.content.read(_BATCH_BYTES):
                 heard_anything = True
                 self.upstream.heard(self.name, SourceState.WATCHING)
-                await self._store(lines.feed(chunk), len(chunk) > _BATCH_BYTES // 2)
+                await self._store(lines.feed(chunk), probe, len(chunk) > _BATCH_BYTES // 2)
         if not lines.is_between_lines:
             raise ApiError("the watch ended in the middle of an event")
         lasted = time.monotonic() - opened_at
@@ -139,13 +140,14 @@ class Follower:
         # Quiet watches get no bookmarks, so the position would fall behind compaction. One that
         # ran its whole time empty shows that nothing lay before the head noted as it opened.
         if not heard_anything and lasted >= self.watch_seconds:
-            await self.journal.append(self.name, (), max(head, start))
+            await self.journal.append(self.name, (), max(probe.head, start), probe.asked_at)
 
-    async def _store(self, lines: list[bytes], more_is_waiting: bool) -> None:
+    async def _store(self, lines: list[bytes], probe: Probe, more_is_waiting: bool) -> None:
         position = self._position
         batch = self._reader.read_lines(lines, position)
         if batch.position > position:
-            await self.journal.append(self.name, batch.records, batch.position)
+            complete_at = probe.asked_at if batch.position >= probe.head else 0
+            await self.journal.append(self.name, batch.records, batch.position, complete_at)
             self._failures = self._fruitless_watches = 0
         if batch.error:
             self._fruitless_watches += 1
