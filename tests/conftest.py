@@ -25,6 +25,8 @@ def pytest_collection(session):
         is_clusters = name.startswith(("KUBERNETES_", "HELM_", "ETCD_", "ETCDCTL_"))
         if is_ours or is_clusters or name.lower().endswith("_proxy"):
             del os.environ[name]
+    # Tests start kubetide a hundred times, and each would compile it afresh.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     home = tempfile.TemporaryDirectory(prefix="kubetide-home-")
     session.config.add_cleanup(home.cleanup)
     # Left unset, it would mean ~/.kube/config.

@@ -117,17 +117,17 @@ class ControlPlane(KubeApi):
         self.stop_apiserver()
         self.start_apiserver()
 
-    def compact(self) -> int:
-        """Compacts etcd to its head, and returns that. It works while the API server is down.
+    def compact(self, revision: int | None = None) -> int:
+        """Compacts etcd to a revision, and returns that. It works while the API server is down.
 
-        Every resourceVersion seen before the call then gets 410.
+        The default is the head: every resourceVersion seen before the call then gets 410.
         """
         # etcd still serves a watch from one below the compacted revision, so move the head by two.
         for _ in range(2):
             written = json.loads(self._etcdctl("put", "/compacted", "yes", "--write-out=json"))
-        head = written["header"]["revision"]
-        self._etcdctl("compact", "--physical", str(head))
-        return head
+        revision = revision or written["header"]["revision"]
+        self._etcdctl("compact", "--physical", str(revision))
+        return revision
 
     def wipe_etcd(self) -> None:
         """Starts again from an empty etcd: resourceVersions fall, and every object is gone."""

@@ -1,0 +1,71 @@
+"""A journal and its feed inside the test's own event loop, fed by hand."""
+
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+
+from kubetide.access.guard import OpenDoor
+from kubetide.api.kubetide import v1
+from kubetide.core import times
+from kubetide.core.convert import Converter
+from kubetide.core.upstream import Upstream
+from kubetide.feed.feed import Feed
+from kubetide.journal.journal import Journal, open_journal
+from kubetide.journal.retention import MIB, Retention
+from tests.support.messages import request_of, response_class
+
+WEEK = 7 * 86_400 * times.SECOND
+
+
+def records_of(events):
+    return [Converter().convert(event) for event in events]
+
+
+@dataclass
+class Replica:
+    journal: Journal
+    upstream: Upstream
+    feed: Feed
+
+    async def list_at(self, revision, *events, source=""):
+        records = records_of(events)
+        await self.journal.add_listed(source, records, revision)
+        last_event = max((record.revision for record in records), default=0)
+        await self.journal.finish_list(source, revision, last_event)
+
+    async def append(self, *events, source=""):
+        records = records_of(events)
+        await self.journal.append(source, records, records[-1].revision)
+
+    async def list_events(self, **fields):
+        answer = await self.feed.list_events(_request("ListEvents", fields), None)
+        return response_class("ListEvents").FromString(answer)
+
+    async def responses(self, **fields):
+        stream = self.feed.watch_events(_request("WatchEvents", fields), None)
+        async with aclosing(stream):
+            async for answer in stream:
+                yield response_class("WatchEvents").FromString(answer)
+
+    async def backlog(self, **fields):
+        """Gives what a watch sends until it is live, as names and gap kinds, and its cursor."""
+        seen = []
+        async with aclosing(self.responses(**fields)) as responses:
+            async for response in responses:
+                seen += [v1.GapKind(gap.kind) for gap in response.gaps]
+                seen += [event.name for event in response.events]
+                if response.live:
+                    break
+        return seen, response.cursor
+
+
+def _request(method, fields):
+    return getattr(v1, f"{method}Request").parse(request_of(method, **fields).SerializeToString())
+
+
+@asynccontextmanager
+async def open_replica(path, sources=("",), max_age=WEEK, max_size=1024 * MIB):
+    async with open_journal(path, Retention(max_age, max_size)) as journal:
+        upstream = Upstream(v1.Origin.KUBERNETES, sources)
+        for source in sources:
+            upstream.heard(source, v1.SourceState.WATCHING)
+        yield Replica(journal, upstream, Feed(journal, upstream, OpenDoor(), "", 100))
