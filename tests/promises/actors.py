@@ -1,0 +1,100 @@
+"""The threads of a run: one that writes events, and subscribers that roam between replicas."""
+
+import threading
+import time
+
+import grpc
+
+from tests.promises.checkers import Delivery, Gap, Refused, Subscriber, Version, Write
+from tests.support.messages import SERVICE, in_namespaces, request_of, response_class
+
+LAST_EVENT = "the-end"
+WATCH = f"/{SERVICE.full_name}/WatchEvents"
+
+
+def version_of(event):
+    return Version(event.namespace, event.uid, int(event.resource_version))
+
+
+class Writer:
+    def __init__(self, cluster, namespaces, chance):
+        self.writes = []
+        self.turn = threading.RLock()
+        """Hold this to keep the API server free of writes whose outcome would be unknown."""
+        self.stopping = threading.Event()
+        self._cluster, self._namespaces, self._chance = cluster, namespaces, chance
+        self._alive = []
+
+    def run(self):
+        while not self.stopping.wait(self._chance.uniform(0, 0.03)):
+            self.write_one()
+
+    def write_one(self):
+        with self.turn:
+            action = self._chance.random() if self._alive else 1
+            if action < 0.1:
+                self._cluster.delete_event(self._alive.pop(0))
+            elif action < 0.5:
+                event = self._chance.choice(self._alive)
+                self._record(self._cluster.patch_event, event, count=len(self.writes) + 2)
+            else:
+                self._alive.append(self.create(self._chance.choice(self._namespaces)))
+
+    def create(self, namespace, name=None):
+        # Enough text to fill the window of a subscriber that does not read.
+        return self._record(self._cluster.create_event, namespace, name, message="x" * 3000)
+
+    def forget_events(self):
+        self._alive = []
+
+    def _record(self, write, *args, **fields):
+        began, event = time.time(), write(*args, **fields)
+        metadata = event["metadata"]
+        version = Version(metadata["namespace"], metadata["uid"], int(metadata["resourceVersion"]))
+        self.writes.append(Write(version, began, time.time()))
+        return event
+
+
+class Roamer:
+    """Reads a little from a random replica, then takes its cursor to the next."""
+
+    def __init__(self, replicas, namespaces, chance):
+        self.record = Subscriber(set(namespaces))
+        self.stopping = threading.Event()
+        self._replicas, self._chance = replicas, chance
+        self._include = in_namespaces(*namespaces)
+        self._awaited = set(namespaces)
+        # The replica that started last, since the others hold all that it does.
+        *_, youngest = replicas.values()
+        self._cursor = youngest.call("ListEvents", include=self._include).cursor
+
+    def run(self):
+        while self._awaited and not self.stopping.wait(self._chance.uniform(0, 0.1)):
+            name = self._chance.choice(list(self._replicas))
+            try:
+                self._visit(name)
+            except grpc.RpcError as error:
+                self.record.refusals.append(Refused(name, error.code().name))
+        self.record.reached_the_end = not self._awaited
+
+    def _visit(self, name):
+        request = request_of("WatchEvents", include=self._include, cursor=self._cursor)
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(self._replicas[name].grpc, options) as channel:
+            watch = channel.unary_stream(WATCH, None, response_class("WatchEvents").FromString)
+            responses = watch(request.SerializeToString(), timeout=self._chance.uniform(0.2, 1))
+            for _, response in zip(range(self._chance.randint(1, 20)), responses, strict=False):
+                gaps = [
+                    Gap(
+                        gap.kind,
+                        gap.namespace,
+                        *(each.ToMicroseconds() / 1e6 for each in (gap.since, gap.until)),
+                    )
+                    for gap in response.gaps
+                ]
+                items = [*gaps, *map(version_of, response.events)]
+                self.record.deliveries += [Delivery(item, name, time.time()) for item in items]
+                self._awaited -= {
+                    each.namespace for each in response.events if each.name == LAST_EVENT
+                }
+                self._cursor = response.cursor

@@ -1,0 +1,47 @@
+"""A TCP relay between a replica and the API server, which a test can cut."""
+
+import select
+import socket
+import threading
+from contextlib import suppress
+
+from tests.support.processes import free_port
+
+
+class Link:
+    def __init__(self, target_port):
+        self.is_up = True
+        self.port = free_port()
+        self._target = ("127.0.0.1", target_port)
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._open = set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Breaks the connections that are open."""
+        for connection in list(self._open):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.is_up = False
+        self.cut()
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                threading.Thread(target=self._relay, args=(near,), daemon=True).start()
+
+    def _relay(self, near):
+        self._open.add(near)
+        with near, suppress(OSError), socket.create_connection(self._target) as far:
+            while self.is_up:
+                (ready, *_), _, _ = select.select([near, far], [], [])
+                if not (data := ready.recv(65536)):
+                    break
+                (far if ready is near else near).sendall(data)
+        self._open.discard(near)
