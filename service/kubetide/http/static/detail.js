@@ -32,6 +32,7 @@ export class Detail {
     this.#loading?.abort();
     this.#loading = new AbortController();
     this.#panel.hidden = false;
+    this.#panel.scrollTop = 0;
     this.#draw(row, null, element("p", { class: "muted" }, "Loading…"));
     this.#load(row, this.#loading.signal).catch(unlessAborted);
   }

@@ -12,6 +12,7 @@ const INVISIBLE = /(?![\t\n])[\p{Cc}\p{Bidi_Control}]/gu;
 
 const whole = new Intl.NumberFormat("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const localZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 let inUtc = false;
 
@@ -19,7 +20,7 @@ export function useUtc(wanted) {
   inUtc = wanted;
 }
 
-export const zoneName = () => (inUtc ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone);
+export const zoneName = () => (inUtc ? "UTC" : localZone);
 export const zoneOffset = (time) => (inUtc ? 0 : -new Date(time).getTimezoneOffset() * MINUTE);
 
 /** Keeps the microseconds, as a fraction, because the server orders events by them. */

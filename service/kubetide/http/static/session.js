@@ -122,8 +122,11 @@ export class Session {
         await this.#follow(reading, () => (failures = 0));
       } catch (error) {
         if (!(error instanceof ApiError || error instanceof BadRange)) throw error;
-        // The server has come back with another source, where the cursor means nothing.
-        if (error.message.startsWith("cursor:") && this.error) return this.reload();
+        if (error.message.startsWith("cursor:")) {
+          // The server has come back with another source, where the cursor means nothing.
+          await backOff(failures, signal);
+          return this.reload();
+        }
         this.error = error;
         this.#onChange();
         if (!error.mayPass) return;

@@ -57,6 +57,7 @@ export class Summary {
     const session = this.#session;
     await until(() => session.rows, signal);
     for (;;) {
+      const { rows } = session;
       const began = performance.now();
       try {
         this.counts = await this.#read();
@@ -65,9 +66,13 @@ export class Summary {
         if (!(error instanceof ApiError)) throw error;
         this.error = error;
       }
-      onChange();
-      if (!this.error && (session.isHistory || session.isDump)) return;
       const rest = this.error?.mayPass ? 0 : (performance.now() - began) / MAX_DUTY;
+      onChange();
+      if (!this.error && (session.isHistory || session.isDump)) {
+        // These counts stand until the server comes back with other events.
+        await until(() => session.rows !== rows, signal);
+        this.#earliest = null;
+      }
       await sleep(Math.max(INTERVAL, rest), signal);
       await until(() => !document.hidden && !isPaused() && !session.error, signal);
     }

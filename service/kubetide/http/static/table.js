@@ -49,10 +49,12 @@ export class Table {
 
   show(rows, gaps) {
     const before = this.#shown;
+    // What a row's time reads as depends on these two.
     const clock = `${zoneName()} ${new Date().toDateString()}`;
     const { list } = rows;
-    if (list === before.list && gaps === before.gaps && clock === before.clock) return;
-    this.#shown = { rows, list, gaps, clock };
+    const gapKeys = gaps.map((gap) => `${gap.key} ${gap.until}`).join();
+    if (list === before.list && gapKeys === before.gapKeys && clock === before.clock) return;
+    this.#shown = { rows, list, gapKeys, clock };
     if (clock !== before.clock) this.#nodes.clear();
 
     const first = this.#firstInSight();

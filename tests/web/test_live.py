@@ -1,0 +1,255 @@
+"""The page on a real cluster: following, pausing, access and trouble."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.server import Kubetide
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def server(browser, cluster):
+    with Kubetide.watching(cluster) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def guarded(browser, cluster):
+    with Kubetide.watching(cluster, flags=["--auth=kubernetes"]) as server:
+        yield server
+
+
+@pytest.fixture
+def write(cluster, namespace):
+    """Creates events with these messages, each a second later than the one before."""
+    start = datetime.now(UTC) - timedelta(minutes=20)
+    written = []
+
+    def create(numbered):
+        seconds, message = numbered
+        time = f"{start + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}"
+        times = {"firstTimestamp": time, "lastTimestamp": time}
+        return cluster.create_event(namespace, message=message, **times)
+
+    def write(*messages):
+        with ThreadPoolExecutor(4) as pool:
+            written.extend(pool.map(create, [*enumerate(messages, len(written))]))
+        return written[-1]
+
+    return write
+
+
+def test_new_events_arrive_on_top_and_an_update_replaces_its_row(
+    tab, server, cluster, namespace, write
+):
+    tab.open_live(server, namespace=namespace)
+    expect(tab.placeholder).to_contain_text("New events will appear here")
+    first = write("first")
+    write("second")
+    expect(tab.messages).to_have_text(["second", "first"])
+
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    cluster.patch_event(first, count=7, lastTimestamp=now, message="first, again")
+    expect(tab.messages).to_have_text(["first, again", "second"])
+    expect(tab.rows.locator(".count")).to_have_text(["7", "1"])
+    expect(tab.legend.locator(".normal")).to_have_text("8 Normal")
+
+
+def test_pausing_or_selecting_holds_rows_still_and_loses_nothing(tab, server, namespace, write):
+    write("before")
+    tab.open_live(server, namespace=namespace)
+    expect(tab.messages).to_have_text(["before"])
+    tab.button("Pause").click()
+    write("one", "two")
+    expect(tab.button("↑ 2 new or updated")).to_be_visible()
+    expect(tab.connection).to_have_text("Paused")
+    expect(tab.messages).to_have_text(["before"])
+    tab.button("Resume").click()
+    expect(tab.messages).to_have_text(["two", "one", "before"])
+
+    tab.press("j")
+    write("three")
+    expect(tab.button("↑ 1 new or updated")).to_be_visible()
+    expect(tab.messages).to_have_text(["two", "one", "before"])
+    tab.press("g")
+    expect(tab.messages).to_have_text(["three", "two", "one", "before"])
+
+
+def test_rows_pushed_out_by_live_ones_load_again_with_none_missing(tab, server, namespace, write):
+    shrink_limits(tab, rows=20, page=8)
+    messages = [f"event {number}" for number in range(34)]
+    write(*messages[:12])
+    wait_until(lambda: count_held(server, namespace) == 12, "the events to be stored")
+    tab.open_live(server, namespace=namespace)
+    expect(tab.shown).to_have_text("Newest 8 events")
+    for start in (12, 23):
+        write(*messages[start : start + 11])
+        expect(tab.messages.first).to_have_text(messages[start + 10])
+    expect(tab.messages).to_have_text(messages[:-21:-1])
+
+    tab.load_older()
+    tab.load_older()
+    assert tab.all_messages() == messages[19::-1]
+    tab.button("↑ Back to the newest").click()
+    expect(tab.messages).to_have_text(messages[:-9:-1])
+
+
+def test_a_pause_that_overflows_its_buffer_resumes_from_a_new_list(tab, server, namespace, write):
+    shrink_limits(tab, rows=10, page=8)
+    tab.open_live(server, namespace=namespace)
+    tab.press("p")
+    messages = [f"event {number}" for number in range(15)]
+    write(*messages)
+    expect(tab.button("↑ Over 10 new")).to_be_visible()
+    wait_until(lambda: count_held(server, namespace) == 15, "the events to be stored")
+    tab.press("p")
+    expect(tab.messages).to_have_text(messages[:-9:-1])
+    write("later")
+    expect(tab.messages.first).to_have_text("later")
+
+
+def shrink_limits(tab, rows, page):
+    """So that a few events reach them. test_dump.py fills the table to its real limit."""
+
+    def shrink(file, constant, value):
+        def handle(route):
+            source, found = re.subn(
+                rf"{constant} = \d+", f"{constant} = {value}", route.fetch().text()
+            )
+            assert found == 1
+            route.fulfill(body=source, content_type="text/javascript")
+
+        tab.page.route(f"**/static/{file}", handle)
+
+    shrink("rows.js", "MAX_ROWS", rows)
+    shrink("session.js", "PAGE_SIZE", page)
+
+
+def count_held(server, namespace):
+    return len(server.call("ListEvents", include=[{"namespaces": [namespace]}]).events)
+
+
+def test_a_hidden_tab_frees_its_connection_and_catches_up_when_shown(tab, server, namespace, write):
+    # A headless browser never hides a tab.
+    hide = "value => { Object.defineProperty(document, 'hidden', {value, configurable: true}) }"
+    tab.open_live(server, namespace=namespace)
+    with tab.page.expect_event("requestfailed", lambda request: "/watch" in request.url):
+        tab.page.evaluate(hide, True)
+        write("unseen")
+    tab.page.evaluate(hide, False)
+    expect(tab.messages).to_have_text(["unseen"])
+
+
+def test_it_works_behind_a_path_prefix_and_asks_nothing_of_other_hosts(
+    tab, server, namespace, write
+):
+    root = f"http://{server.http}/"
+    prefixed = f"{root}tools/events/"
+    asked = []
+
+    def strip_prefix(route):
+        asked.append(route.request.url)
+        route.continue_(url=route.request.url.replace(prefixed, root))
+
+    tab.page.route("**", strip_prefix)
+    tab.page.goto(f"{prefixed}?namespace={namespace}")
+    expect(tab.connection).to_have_text("Live")
+    write("through the proxy")
+    tab.messages.get_by_text("through the proxy").click()
+    assert tab.whole_object()["message"] == "through the proxy"
+    expect(tab.legend.locator(".normal")).to_have_text("1 Normal")
+    assert [url for url in asked if not url.startswith(prefixed)] == []
+
+
+def test_a_reader_is_led_from_no_token_to_their_own_namespace(
+    tab, guarded, cluster, namespace, write
+):
+    write("mine")
+    token = cluster.service_account_token(namespace, "reader")
+    cluster.grant(namespace, "reader", ["list", "watch"], namespace)
+
+    def answer(label, text):
+        field = tab.page.get_by_label(label, exact=True)
+        expect(field).to_be_focused()
+        field.fill(text)
+        tab.press("Enter")
+
+    tab.open(guarded)
+    expect(tab.placeholder).to_contain_text("This server needs a token")
+    answer("Token", "not-a-token")
+    expect(tab.placeholder).to_contain_text("That token was not accepted")
+    answer("Token", f"Bearer {token} ")
+    expect(tab.placeholder).to_contain_text("Choose a namespace")
+    answer("Your namespace", "kube-system")
+    expect(tab.placeholder).to_contain_text('in the namespace "kube-system"')
+    answer("Your namespace", namespace)
+    expect(tab.messages).to_have_text(["mine"])
+
+    tab.page.reload()
+    write("also mine")
+    expect(tab.messages).to_have_text(["also mine", "mine"])
+    tab.messages.first.click()
+    assert tab.whole_object()["message"] == "also mine"
+    assert not any(token in request.url for request in tab.requests)
+    assert token not in tab.page.evaluate("JSON.stringify(localStorage) + document.cookie")
+
+    tab.button("Forget token").click()
+    expect(tab.placeholder).to_contain_text("This server needs a token")
+    expect(tab.rows).to_have_count(0)
+
+
+def test_a_reader_who_may_only_list_gets_the_rows_and_is_told_they_are_not_live(
+    tab, guarded, cluster, namespace, write
+):
+    write("listed")
+    token = cluster.service_account_token(namespace, "lister")
+    cluster.grant(namespace, "lister", ["list"], namespace)
+    wanted = {"include": [{"namespaces": [namespace]}]}
+    wait_until(lambda: guarded.call("ListEvents", token, **wanted).events, "the event")
+    tab.open(guarded, namespace=namespace)
+    tab.page.get_by_label("Token", exact=True).fill(token)
+    tab.press("Enter")
+    expect(tab.connection).to_have_text("Not live")
+    expect(tab.notices).to_contain_text('cannot watch resource "events"')
+    expect(tab.messages).to_have_text(["listed"])
+
+
+def test_outages_are_shown_and_ridden_out(tab, own_cluster):
+    def expect_messages(*messages):
+        expect(tab.messages).to_have_text(messages)
+
+    def write(message, minutes_ago):
+        time = f"{datetime.now(UTC) - timedelta(minutes=minutes_ago):%Y-%m-%dT%H:%M:%SZ}"
+        own_cluster.create_event("shop", message=message, firstTimestamp=time, lastTimestamp=time)
+
+    own_cluster.create_namespace("shop")
+    with Kubetide.watching(own_cluster, "shop") as server:
+        write("before", 3)
+        tab.open_live(server)
+        expect_messages("before")
+
+        server.stop()
+        expect(tab.connection).to_have_text("Reconnecting")
+        expect(tab.notices).to_contain_text("Reconnecting to kubetide")
+        write("while kubetide was down", 2)
+        server.start()
+        expect_messages("while kubetide was down", "before")
+        expect(tab.connection).to_have_text("Live")
+        # It went on from its cursor, and did not start over.
+        assert sum("/v1/events?" in request.url for request in tab.requests) == 1
+
+        own_cluster.stop_apiserver()
+        expect(tab.connection).to_have_text("Stale")
+        expect(tab.notices).to_contain_text("has not heard from the API server since")
+        own_cluster.compact()
+        own_cluster.start_apiserver()
+        expect(tab.notices).to_contain_text("could not resume")
+        expect(tab.page.locator(".gap:not(.edge)")).to_contain_text("Events may be missing in shop")
+        expect(tab.page.locator("#chart .hole:not(.edge)")).to_have_count(1)
+        expect(tab.connection).to_have_text("Live")
+        write("after", 1)
+        expect_messages("after", "while kubetide was down", "before")
