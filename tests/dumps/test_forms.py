@@ -80,6 +80,8 @@ REWRITTEN = {
     "YAML aliases": _with_aliases(),
     "unquoted timestamps": re.sub(r'"(20\d\d-[^" ]+Z)"', r"\1", sample("list.yaml")),
     "unquoted words and numbers": re.sub(r'"(No|\d+)"', r"\1", sample("list.yaml")),
+    "quoted counts": re.sub(r'(?<="count": )(\d+)', r'"\1"', sample("list.json")),
+    "a kind in lower case": sample("list.yaml").replace("kind: Event", "kind: event"),
     "JSON from Windows": "\ufeff" + sample("list.json").replace("\n", "\r\n"),
     "YAML from Windows": "\ufeff" + sample("list.yaml").replace("\n", "\r\n"),
 }
@@ -134,6 +136,18 @@ async def test_other_kinds_are_skipped_and_counted(tmp_path, capsys):
 async def test_gaps_in_saved_answers_are_not_passed_over_in_silence(tmp_path, capsys):
     await contents(saved(tmp_path, lines({"gaps": [{"kind": "GAP_KIND_EXPIRED"}], "cursor": "a"})))
     assert "events may be missing" in capsys.readouterr().err
+
+
+async def test_a_yaml_list_that_was_cut_short_is_pointed_out(tmp_path, capsys):
+    text = sample("list.yaml")
+    found = await contents(saved(tmp_path, text[: text.rindex("\n- ")]))
+    assert len(found.listed) == 2
+    assert "seems cut short" in capsys.readouterr().err
+
+
+async def test_times_in_another_zone_are_the_same_instants(tmp_path):
+    found = await contents(saved(tmp_path, lines(event(lastTimestamp="2025-03-04 07:30:00+05:30"))))
+    assert found.listed[0]["lastSeen"] == "2025-03-04T02:00:00Z"
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"kind":"EventList","items":null}', "items: []\n"])

@@ -42,6 +42,7 @@ BAD = {
     "NaN": ('{"a": NaN}', "line 1, column 7", "NaN is not a finite number"),
     "an item that is no object": ("items:\n- é🚀: 1\n  kind: Pod\n- 7\n", "line 4, column 3", "7"),
     "bad YAML": ("é🚀: 1\r\nb: c: d\r\n", "line 2, column 5", "invalid YAML: mapping values"),
+    "Markdown": (f"```json\n{GOOD}```\n", "line 1, column 1", "at '```json'"),
     "control character": ("é🚀: 1\nb: \x1b[31m\n", "line 2, column 4", "control characters"),
     "events with no separator": (sample("one.yaml") * 2, "line 27, column 1", "comes twice"),
     "a repeated key": ("items:\n- count: 1\n  count: 2\n", "line 3", "'count' comes twice"),

@@ -49,6 +49,8 @@ async def load(path: str, converter: Converter, report: Report) -> Loaded:
         kinds = ", ".join(f"{count} {kind}" for kind, count in unpacker.skipped.most_common())
         what = "object that is not an event" if total == 1 else "objects that are not events"
         report.notice(f"skipped {total} {what} ({kinds})")
+    if unpacker.saw_list_without_end and not _JSON.match(text):
+        report.notice("events may be missing: it seems cut short, since its list has no kind")
     if unpacker.gaps:
         report.notice("events may be missing: the answers saved in it tell of gaps")
     if not history.versions_read:

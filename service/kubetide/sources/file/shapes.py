@@ -1,5 +1,6 @@
 """Finds the events in whatever was saved, and gives each the core/v1 shape."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ _CORE_NAMES = {
 _ALWAYS_IN_CORE = {"reportingComponent": "", "reportingInstance": ""}
 _WATCH_TYPES = ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR")
 _MAX_KINDS_NAMED = 8
+_DIGITS = re.compile(r"[0-9]{1,10}")
 
 
 class Saved(NamedTuple):
@@ -37,6 +39,8 @@ class Unpacker:
     """The objects that are not events, by kind."""
     gaps: int = 0
     """The gaps that saved answers of kubetide tell of."""
+    saw_list_without_end: bool = False
+    """kubectl writes a list's apiVersion before its items, and its kind after them."""
 
     def events_in(self, value: Any) -> Iterator[Saved]:
         """Raises UnreadableEvent for what is neither an event nor another Kubernetes object."""
@@ -57,6 +61,7 @@ class Unpacker:
             elif value["type"] != "BOOKMARK":
                 yield from self.events_in(value["object"])
         elif _is_list(value):
+            self.saw_list_without_end |= "apiVersion" in value and not kind
             self.gaps += len(gaps) if isinstance(gaps := value.get("gaps"), list) else 0
             for key in LIST_KEYS:
                 yield from self.events_in(value.get(key) or [])
@@ -86,7 +91,7 @@ def _is_event(value: Json) -> bool:
         return "involvedObject" in value or ("regarding" in value and "metadata" in value)
     # Audit records and some custom resources are called Event too.
     group = str(value.get("apiVersion") or "").rpartition("/")[0]
-    return value["kind"] == "Event" and group in ("", "events.k8s.io")
+    return str(value["kind"]).strip().lower() == "event" and group in ("", "events.k8s.io")
 
 
 def _is_list(value: Json) -> bool:
@@ -107,6 +112,9 @@ def _as_core(event: Json) -> Json:
             for key in ("name", "namespace", "uid", "resourceVersion"):
                 if type(part.get(key)) is int:
                     part[key] = str(part[key])
+    for part in (event, event.get("series")):
+        if isinstance(part, dict) and _DIGITS.fullmatch(str(part.get("count"))):
+            part["count"] = int(part["count"])
     return event
 
 

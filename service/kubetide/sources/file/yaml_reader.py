@@ -64,7 +64,8 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             cause = " ".join(filter(None, (error.problem, error.context)))
             offset = error.problem_mark.index if error.problem_mark else 0
-            raise BadDump(offset, f"invalid YAML: {cause}") from None
+            there = "".join(self._text[offset : offset + 24].splitlines()[:1])
+            raise BadDump(offset, f"invalid YAML: {cause}{there and f', at {there!r}'}") from None
         except yaml.reader.ReaderError as error:
             offset = len(self._text.encode()[: error.position].decode(errors="ignore"))
             raise BadDump(offset, f"invalid YAML: {error.reason}") from None
