@@ -11,7 +11,8 @@ RUN python -m venv --without-pip /opt/kubetide \
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/kubetide /opt/kubetide
 RUN install -d -o 65532 -g 65532 /var/lib/kubetide
-ENV PATH=/opt/kubetide/bin:$PATH KUBETIDE_DATA_DIR=/var/lib/kubetide
+# The user has no entry in /etc/passwd, and kubernetes_asyncio cannot be imported without a home.
+ENV HOME=/tmp PATH=/opt/kubetide/bin:$PATH KUBETIDE_DATA_DIR=/var/lib/kubetide
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
 EXPOSE 50051 8080 8081

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 _TOKEN = re.compile(r"[!-~]{1,32768}")
 _EVERY_NAMESPACE = ""
 # A request takes half a lane at most, and stops at the first batch that holds a refusal.
-_BATCH = 4
+_BATCH = 8
 _WARNING_SECONDS = 10
 
 _Status = TypeVar("_Status")

@@ -26,7 +26,7 @@ MAX_ACCEPTED = 20_000
 MAX_REFUSED = 5_000
 # For each lane. Beyond it the answer is UNAVAILABLE.
 MAX_PENDING = 4_000
-LANE_WIDTH = 8
+LANE_WIDTH = 16
 
 _Yes = TypeVar("_Yes")
 

@@ -1,0 +1,251 @@
+"""What the guard asks of a real API server, and what it spares it."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import pytest
+
+from kubetide.access import reviews
+from kubetide.access.kubernetes import KubernetesGuard
+from kubetide.apiserver.connection import ApiError, connect
+from kubetide.apiserver.credentials import Credentials
+from kubetide.core.errors import PermissionDenied, Refusal, Unauthenticated, Unavailable
+from kubetide.feed import feed
+from tests.support.waiting import eventually
+
+
+class Tap:
+    """Counts the calls to the real API server. `before` may hold one up or fail it."""
+
+    def __init__(self, server):
+        self.server = server
+        self.sent = Counter()
+        self.open = self.most_open = 0
+        self.before = None
+
+    @asynccontextmanager
+    async def request(self, method, path, **options):
+        self.sent["token" if path.endswith("tokenreviews") else "access"] += 1
+        self.open += 1
+        self.most_open = max(self.most_open, self.open)
+        try:
+            if self.before:
+                await self.before(options["body"]["spec"])
+            async with self.server.request(method, path, **options) as response:
+                yield response
+        finally:
+            self.open -= 1
+
+
+@pytest.fixture
+async def start(cluster, monkeypatch):
+    """Gives a guard and its tap. Unless a test says otherwise, nothing expires or times out."""
+    async with AsyncExitStack() as stack:
+
+        async def start(audiences=(), **constants):
+            patient = dict.fromkeys(["ACCEPTED_SECONDS", "REFUSED_SECONDS", "WAIT_SECONDS"], 600)
+            for name, value in (patient | constants).items():
+                monkeypatch.setattr(reviews, name, value)
+            tap = Tap(
+                await stack.enter_async_context(connect(Credentials(str(cluster.kubeconfig))))
+            )
+            return await stack.enter_async_context(KubernetesGuard(tap, audiences)), tap
+
+        yield start
+
+
+def only(*names):
+    return frozenset(names)
+
+
+async def outcomes(checks):
+    results = await asyncio.gather(*checks, return_exceptions=True)
+    assert all(each is None or isinstance(each, Refusal) for each in results), results
+    return Counter(each.code if each else "OK" for each in results)
+
+
+def flood(guard, count):
+    return [guard.check(f"made-up-{number}", "list", None) for number in range(count)]
+
+
+def test_the_waits_add_up_to_under_a_minute():
+    api_servers_token_cache = 10
+    between_checks = feed.RECHECK_SECONDS + feed.HEARTBEAT_SECONDS
+    remembered = api_servers_token_cache + reviews.ACCEPTED_SECONDS
+    assert remembered + between_checks + reviews.WAIT_SECONDS < 60
+
+
+async def test_a_thousand_streams_of_one_reader_cost_two_reviews(start, ours):
+    guard, tap = await start()
+    for _ in range(2):
+        checks = [guard.check(ours.token, "watch", only(ours.namespace)) for _ in range(1000)]
+        assert await outcomes(checks) == {"OK": 1000}
+    assert tap.sent == {"token": 1, "access": 1}
+
+
+async def test_a_refusal_is_remembered_too(start, ours, theirs):
+    guard, tap = await start()
+    for _ in range(3):
+        with pytest.raises(Unauthenticated):
+            await guard.check("made-up-token", "list", None)
+        with pytest.raises(PermissionDenied):
+            await guard.check(ours.token, "list", only(theirs.namespace))
+    assert tap.sent == {"token": 2, "access": 1}
+
+
+async def test_a_remembered_yes_is_for_one_user_verb_and_namespace(start, cluster, ours, theirs):
+    guard, _ = await start()
+    token = cluster.service_account_token(ours.namespace, "lister")
+    cluster.grant(ours.namespace, "lister", ["list"], ours.namespace)
+    await guard.check(token, "list", only(ours.namespace))
+    assert await outcomes(
+        [
+            guard.check(token, "watch", only(ours.namespace)),
+            guard.check(token, "list", only(theirs.namespace)),
+            guard.check(token, "list", None),
+            guard.check(theirs.token, "list", only(ours.namespace)),
+        ]
+    ) == {"PERMISSION_DENIED": 4}
+
+
+async def test_with_audiences_only_tokens_for_one_of_them_are_accepted(start, cluster, ours):
+    (picky, _), (usual, _) = await start(["kubetide", "events"]), await start()
+    for_us, for_another = (
+        cluster.service_account_token(ours.namespace, "reader", [name])
+        for name in ("events", "vault")
+    )
+    await picky.check(for_us, "list", only(ours.namespace))
+    for token in (ours.token, for_another, cluster.admin_token):
+        with pytest.raises(Unauthenticated, match="for the audience kubetide or events"):
+            await picky.check(token, "list", only(ours.namespace))
+    with pytest.raises(Unauthenticated):
+        await usual.check(for_us, "list", only(ours.namespace))
+
+
+async def test_two_thousand_namespaces_cost_a_few_reviews(start, cluster, ours):
+    guard, tap = await start()
+    names = only(*(f"team-{number}" for number in range(2000)))
+    await guard.check(cluster.admin_token, "list", names)
+    assert tap.sent["access"] == 1
+    with pytest.raises(PermissionDenied, match='in the namespace "team-0"'):
+        await guard.check(ours.token, "list", names)
+    assert tap.sent["access"] <= 10
+
+
+async def test_many_namespaces_are_each_checked_without_cluster_wide_rights(start, cluster, ours):
+    guard, _ = await start()
+    token = cluster.service_account_token(ours.namespace, "many")
+    names = [cluster.create_namespace() for _ in range(9)]
+    for name in names:
+        cluster.grant(ours.namespace, "many", ["list"], name)
+    with pytest.raises(PermissionDenied, match='"zz-sorts-last"'):
+        await guard.check(token, "list", only(*names, "zz-sorts-last"))
+    await guard.check(token, "list", only(*names))
+
+
+async def test_a_flood_of_bad_tokens_is_not_passed_on(start):
+    guard, tap = await start()
+    began = time.monotonic()
+    answers = await outcomes(flood(guard, 5000))
+    allowance = reviews.REFUSAL_BURST + reviews.REFUSALS_PER_SECOND * (time.monotonic() - began)
+    assert answers.keys() == {"UNAUTHENTICATED", "UNAVAILABLE"}
+    assert tap.sent["token"] <= allowance + reviews.LANE_WIDTH + 1
+    assert tap.most_open <= reviews.LANE_WIDTH
+
+
+async def test_a_flood_locks_out_neither_a_known_reader_nor_its_next_token(
+    start, cluster, ours, theirs
+):
+    guard, tap = await start(ACCEPTED_SECONDS=0, REFUSALS_PER_SECOND=0.001, MAX_REFUSED=10)
+    await guard.check(ours.token, "watch", only(ours.namespace))
+    await outcomes(flood(guard, 500))
+    with pytest.raises(Unavailable, match="too many new tokens"):
+        await guard.check(theirs.token, "watch", only(theirs.namespace))
+
+    before = tap.sent["token"]
+    # Another audience makes it another token, also where tokens have no id of their own.
+    audiences = ["https://kubernetes.default.svc", "rotated"]
+    for token in (ours.token, cluster.service_account_token(ours.namespace, "reader", audiences)):
+        await guard.check(token, "watch", only(ours.namespace))
+    assert tap.sent["token"] == before + 2
+
+
+async def test_strangers_are_let_in_again_after_a_flood(start, ours):
+    guard, _ = await start()
+    await outcomes(flood(guard, 300))
+
+    async def is_let_in():
+        return "OK" in await outcomes([guard.check(ours.token, "list", only(ours.namespace))])
+
+    await eventually(is_let_in, "the allowance to come back")
+
+
+async def test_a_known_reader_does_not_queue_behind_strangers(start, ours):
+    guard, tap = await start(ACCEPTED_SECONDS=0, MAX_PENDING=20)
+    await guard.check(ours.token, "watch", only(ours.namespace))
+    released = asyncio.Event()
+
+    async def hold_strangers(spec):
+        if spec.get("token", "").startswith("made-up"):
+            await released.wait()
+
+    tap.before = hold_strangers
+    waiting = asyncio.create_task(outcomes(flood(guard, 50)))
+    await eventually(lambda: tap.open == reviews.LANE_WIDTH, "the strangers' lane to fill")
+    await asyncio.wait_for(guard.check(ours.token, "watch", only(ours.namespace)), 60)
+    released.set()
+    assert await waiting == {"UNAUTHENTICATED": 20, "UNAVAILABLE": 30}
+
+
+async def test_a_user_who_is_refused_again_and_again_holds_up_only_itself(start, ours, theirs):
+    guard, tap = await start(ACCEPTED_SECONDS=0, REFUSALS_PER_SECOND=0.001)
+    await guard.check(ours.token, "list", only(ours.namespace))
+    await outcomes(guard.check(ours.token, "list", only(f"team-{n}")) for n in range(1000))
+    assert tap.sent["access"] <= reviews.REFUSAL_BURST + reviews.LANE_WIDTH + 2
+    await guard.check(ours.token, "list", only(ours.namespace))
+    await guard.check(theirs.token, "list", only(theirs.namespace))
+
+
+async def test_the_caches_are_bounded(start, cluster):
+    guard, tap = await start(MAX_ACCEPTED=5, MAX_REFUSED=5)
+    for _ in range(2):
+        for number in range(6):
+            await guard.check(cluster.admin_token, "list", only(f"team-{number}"))
+            await outcomes([guard.check(f"made-up-{number}", "list", None)])
+    assert tap.sent == {"access": 12, "token": 1 + 12}
+
+
+async def test_a_caller_who_hangs_up_does_not_cancel_the_review_for_others(start, ours):
+    guard, tap = await start()
+    released = asyncio.Event()
+    tap.before = lambda _: released.wait()
+    first, second = (
+        asyncio.create_task(guard.check(ours.token, "list", only(ours.namespace))) for _ in range(2)
+    )
+    await eventually(lambda: tap.open, "the review to begin")
+    first.cancel()
+    released.set()
+    await second
+    assert tap.sent["token"] == 1
+
+
+async def test_a_silent_api_server_means_unavailable(start, ours):
+    guard, tap = await start(WAIT_SECONDS=0.1)
+    tap.before = lambda _: asyncio.Event().wait()
+    with pytest.raises(Unavailable, match="could not be checked within"):
+        await guard.check(ours.token, "list", only(ours.namespace))
+    await eventually(lambda: not tap.open, "the review to be given up")
+
+
+async def test_one_broken_connection_refuses_nobody(start, ours):
+    guard, tap = await start()
+
+    async def break_once(_):
+        tap.before = None
+        raise ApiError("cannot reach the API server: Server disconnected")
+
+    tap.before = break_once
+    await guard.check(ours.token, "list", only(ours.namespace))
+    assert tap.sent["token"] == 2

@@ -1,0 +1,100 @@
+"""Runs the real Helm on the chart."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from tests.support.tools import tool
+
+REPOSITORY = Path(__file__).parents[2]
+CHART = REPOSITORY / "helm" / "kubetide"
+
+
+class HelmError(RuntimeError):
+    pass
+
+
+def helm(*arguments, values=None, kubeconfig=None):
+    with tempfile.TemporaryDirectory(prefix="kubetide-helm-") as home:
+        result = subprocess.run(
+            [tool("helm"), *arguments, *([] if values is None else ["--values=-"])],
+            input=json.dumps(values),
+            env={"HOME": home, "KUBECONFIG": str(kubeconfig or os.environ["KUBECONFIG"])},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+    if result.returncode:
+        raise HelmError(result.stdout + result.stderr)
+    return result.stdout
+
+
+class Manifest:
+    def __init__(self, text):
+        self.text = text
+        self.objects = [each for each in yaml.safe_load_all(text) if each]
+
+    def all(self, kind):
+        return [each for each in self.objects if each["kind"] == kind]
+
+    def one(self, kind, name=None):
+        (found,) = (each for each in self.all(kind) if name in (None, each["metadata"]["name"]))
+        return found
+
+    @property
+    def pod(self):
+        return self.one("StatefulSet")["spec"]["template"]
+
+    @property
+    def container(self):
+        (container,) = self.pod["spec"]["containers"]
+        return container
+
+
+def render(*arguments, release="kubetide", **values):
+    return Manifest(helm("template", release, CHART, "-n", "events", *arguments, values=values))
+
+
+class Release:
+    """Named kubetide, in a new namespace that enforces the restricted Pod Security level."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.namespace = cluster.create_namespace()
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        cluster.request(
+            "PATCH", f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": labels}}
+        )
+        self.account = f"system:serviceaccount:{self.namespace}:kubetide"
+
+    def install(self, **values):
+        return self._apply("install", values)
+
+    def upgrade(self, **values):
+        return self._apply("upgrade", values)
+
+    def uninstall(self):
+        self._helm("uninstall", "kubetide")
+
+    def path(self, plural, name=""):
+        group = "apis/apps/v1" if plural == "statefulsets" else "api/v1"
+        return f"/{group}/namespaces/{self.namespace}/{plural}/{name}".rstrip("/")
+
+    def get(self, plural, name=""):
+        return self.cluster.request("GET", self.path(plural, name))
+
+    def _apply(self, verb, values):
+        # Helm's own check downloads the cluster's whole schema. The API server still validates.
+        options = "--output=json", "--disable-openapi-validation"
+        result = json.loads(self._helm(verb, "kubetide", CHART, *options, values=values))
+        self.notes, self.manifest = result["info"]["notes"], Manifest(result["manifest"])
+        return self
+
+    def _helm(self, *arguments, values=None):
+        return helm(
+            *arguments, "-n", self.namespace, values=values, kubeconfig=self.cluster.kubeconfig
+        )

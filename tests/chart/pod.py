@@ -1,0 +1,123 @@
+"""Stands in for a kubelet: runs a release's container as the API server holds it.
+
+The process gets a private mount namespace with a read-only root. In it are the pod's volumes and
+service account at their real paths, and this Python environment in place of the image.
+"""
+
+import base64
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from tests.chart import dockerfile
+from tests.chart.helm import REPOSITORY
+from tests.support.server import Kubetide
+from tests.support.tools import unavailable
+
+_ACCOUNT_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
+_IMAGE = ["/usr", "/lib", "/lib64", "/proc", sys.base_prefix, sys.prefix, REPOSITORY / "service"]
+_IS_ROOT = os.geteuid() == 0
+_UNSHARE = ["unshare", "--mount", *([] if _IS_ROOT else ["--map-root-user"])]
+
+
+class Pod(Kubetide):
+    def __init__(self, release, **values):
+        """Installs the release, with values that keep it on free loopback ports."""
+        if not shutil.which("unshare") or subprocess.run([*_UNSHARE, "true"]).returncode:
+            unavailable("this machine gives no private mount namespace")
+        super().__init__()
+        self.release = release
+        addresses = {"grpc": self.grpc, "http": self.http, "metrics": self.metrics}
+        ports = {name: int(address.split(":")[1]) for name, address in addresses.items()}
+        release.install(listenAddress="127.0.0.1", ports=ports, **values)
+        self.spec = release.get("statefulsets", "kubetide")["spec"]["template"]["spec"]
+        (self.container,) = self.spec["containers"]
+        self.files = self.data_dir.parent
+        self.project("account", {"ca.crt": release.cluster.ca_file.read_bytes()})
+        self.rotate_token()
+        self.project_secrets()
+
+    def project(self, volume, files):
+        directory = self.files / volume
+        directory.mkdir(exist_ok=True)
+        directory.chmod(0o755)
+        for name, content in files.items():
+            (directory / "..new").write_bytes(content)
+            (directory / "..new").chmod(0o644)
+            (directory / "..new").rename(directory / name)
+
+    def project_secrets(self):
+        for volume in self.spec["volumes"]:
+            if source := volume.get("secret"):
+                data = self.release.get("secrets", source["secretName"])["data"]
+                files = {
+                    each["path"]: base64.b64decode(data[each["key"]]) for each in source["items"]
+                }
+                self.project(volume["name"], files)
+
+    def rotate_token(self):
+        """Projects a new token, which is valid for as long as the Secret `token_anchor` exists."""
+        release, create = self.release, self.release.cluster.request
+        anchor = create("POST", release.path("secrets"), {"metadata": {"generateName": "anchor-"}})
+        self.token_anchor = anchor["metadata"]["name"]
+        bound = {"apiVersion": "v1", "kind": "Secret", "name": self.token_anchor}
+        path = release.path("serviceaccounts", self.spec["serviceAccountName"]) + "/token"
+        self.token = create("POST", path, {"spec": {"boundObjectRef": bound}})["status"]["token"]
+        self.project("account", {"token": self.token.encode()})
+
+    def probe(self, name):
+        request = self.container[name]["httpGet"]
+        ports = {each["name"]: each["containerPort"] for each in self.container["ports"]}
+        url = f"http://127.0.0.1:{ports[request['port']]}{request['path']}"
+        with urllib.request.urlopen(url, timeout=30) as response:
+            return response.status
+
+    def command_line(self):
+        root = self.files / "root"
+        root.mkdir(exist_ok=True)
+        root.chmod(0o755)
+        steps = [["umask", "022"], ["mount", "--bind", root, root]]
+
+        def mount(source, path):
+            steps.append(["mkdir", "-p", f"{root}{path}"])
+            steps.append(["mount", "--rbind", source, f"{root}{path}"])
+
+        def make_read_only(path):
+            steps.append(["mount", "-o", "remount,bind,ro", f"{root}{path}"])
+
+        account = {"name": "account", "mountPath": _ACCOUNT_PATH, "readOnly": True}
+        for each in [*self.container["volumeMounts"], account]:
+            volume = self.files / each["name"]
+            volume.mkdir(exist_ok=True)
+            mount(volume, each["mountPath"])
+            if each.get("readOnly"):
+                make_read_only(each["mountPath"])
+            elif _IS_ROOT:
+                os.chown(volume, 0, self.spec["securityContext"]["fsGroup"])
+                volume.chmod(0o2770)
+        for path in _IMAGE:
+            if Path(path).exists():
+                mount(path, path)
+        if self.container["securityContext"]["readOnlyRootFilesystem"]:
+            make_read_only("")
+
+        ids = self.spec["securityContext"]
+        user = [f"--userspec={ids['runAsUser']}:{ids['runAsGroup']}", f"--groups={ids['fsGroup']}"]
+        environment = [
+            *dockerfile.only("ENV").replace("$PATH", os.defpath).split(),
+            "KUBERNETES_SERVICE_HOST=127.0.0.1",
+            f"KUBERNETES_SERVICE_PORT={self.release.cluster.port}",
+            *(f"{each['name']}={each['value']}" for each in self.container.get("env", [])),
+        ]
+        steps.append(
+            [
+                *("exec", "chroot", *(user if _IS_ROOT else []), root),
+                *("/usr/bin/env", "-i", *environment, *self.command, *self.container["args"]),
+            ]
+        )
+        script = "\n".join(shlex.join(map(str, step)) for step in steps)
+        return [*_UNSHARE, "sh", "-ec", f"PATH=$PATH:/usr/sbin\n{script}"]
