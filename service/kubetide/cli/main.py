@@ -3,13 +3,48 @@
 import click
 
 from kubetide import __version__
+from kubetide.cli.commands import events, status, top
 from kubetide.cli.serve import serve
+from kubetide.core.kubernetes_versions import NEWEST, OLDEST
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  kubetide serve --demo                 a server, with no cluster needed
+  kubetide events -f                    what is happening now
+  kubetide events -n shop --since 12h   what happened last night
+  kubetide top --from-file events.json  what is noisiest in a saved dump""",
+)
 @click.version_option(__version__, message="kubetide %(version)s")
 def main() -> None:
     """Keeps Kubernetes Events, and serves them as resumable streams and metrics."""
 
 
-main.add_command(serve)
+@main.command()
+def version() -> None:
+    """Print the version, and the Kubernetes releases it knows."""
+    click.echo(f"kubetide {__version__}")
+    click.echo(f"Kubernetes {OLDEST} to {NEWEST}; fields of later releases pass through")
+
+
+@main.command(
+    epilog="""\b
+Put one of these in the shell's startup file:
+  eval "$(kubetide completion bash)"
+  eval "$(kubetide completion zsh)"
+  kubetide completion fish | source"""
+)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script."""
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(main, {}, "kubetide", "_KUBETIDE_COMPLETE").source())
+
+
+for command in (serve, events, top, status):
+    main.add_command(command)

@@ -71,16 +71,8 @@ class Event:
         return None if self._struct is None else _wire.struct_as_dict(self._struct)
 
     def to_dict(self) -> dict[str, Any]:
-        """The event in proto3 JSON, which leaves empty fields out."""
+        """The event in proto3 JSON, as the REST API gives it."""
         about = self.regarding
-        regarding = {
-            "apiVersion": about.api_version,
-            "kind": about.kind,
-            "namespace": about.namespace,
-            "name": about.name,
-            "uid": about.uid,
-            "fieldPath": about.field_path,
-        }
         fields = {
             "uid": self.uid,
             "namespace": self.namespace,
@@ -90,16 +82,24 @@ class Event:
             "type": self.type,
             "reason": self.reason,
             "message": self.message,
-            "regarding": {name: value for name, value in regarding.items() if value},
+            "regarding": {
+                "apiVersion": about.api_version,
+                "kind": about.kind,
+                "namespace": about.namespace,
+                "name": about.name,
+                "uid": about.uid,
+                "fieldPath": about.field_path,
+            },
             "reporter": self.reporter,
             "host": self.host,
             "count": self.count,
             "firstSeen": _wire.time_as_json(self.first_seen),
             "lastSeen": _wire.time_as_json(self.last_seen),
             "truncated": self.truncated,
-            "object": self._struct and _wire.struct_as_dict(self._struct),
         }
-        return {name: value for name, value in fields.items() if value}
+        if self._struct is not None:
+            fields["object"] = _wire.struct_as_dict(self._struct)
+        return fields
 
 
 @dataclass(frozen=True, kw_only=True)

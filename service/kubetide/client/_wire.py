@@ -15,8 +15,8 @@ Message = Any
 
 _STRUCT: Any = GetMessageClass(Struct.DESCRIPTOR)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# Above this, a double does not tell which integer was written.
-_LARGEST_EXACT = 2**53
+# Kubernetes has no whole number wider than an int64.
+_LARGEST_WHOLE = 2**63
 
 
 def request(method: str, **fields: Any) -> Message:
@@ -76,7 +76,7 @@ def _value_of(value: Message) -> Any:
             return _dict_of(value.struct_value)
         case "number_value":
             number = value.number_value
-            return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT else number
+            return int(number) if number.is_integer() and abs(number) <= _LARGEST_WHOLE else number
         case "list_value":
             return [*map(_value_of, value.list_value.values)]
         case "bool_value":

@@ -1,0 +1,147 @@
+"""The commands that read: their options and help. The work is imported only when they run."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from kubetide.cli import options
+
+_DEFAULT_LAST = 100
+_NOTES = """Filters can be repeated, or given lists such as a,b. Connection options can be \
+environment variables: --ca-file is KUBETIDE_CA_FILE. KUBETIDE_TOKEN holds a token itself."""
+
+
+def _last(text: str) -> int | Literal["all"]:
+    if text == "all":
+        return "all"
+    if not text.isdecimal():
+        raise ValueError(f"{text!r} is neither a number nor 'all'")
+    return int(text)
+
+
+@click.command(
+    epilog=f"""\b
+Examples:
+  kubetide events -f                        the latest, then live
+  kubetide events -n shop --type Warning --since 22:00 --until 06:00
+  kubetide events --for pod/web-0           one object
+  kubetide events --name 'web*'             a Deployment, ReplicaSets, Pods
+  kubetide events --from-file events.json   a saved dump
+  kubetide events -f -o json --cursor-file cursor | ./forward
+
+{_NOTES}"""
+)
+@click.option(
+    "-f", "-w", "--follow", "--watch", "follow", is_flag=True, help="Go on to live events."
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "wide", "json", "yaml"]),
+    default="table",
+    metavar="FORMAT",
+    help="table, wide, json (one event a line) or yaml.",
+)
+@click.option(
+    "--last",
+    metavar="N",
+    type=_last,
+    help=f"The latest N, or all.  [default: {_DEFAULT_LAST}; all with --since or --from-file]",
+)
+@options.selection_options
+@click.option(
+    "--cursor-file",
+    metavar="PATH",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="With -f: keep the position here, and continue from it.",
+)
+@options.dump_option
+@options.connection_options
+@click.pass_context
+def events(
+    context: click.Context,
+    /,
+    follow: bool,
+    output: str,
+    last: int | Literal["all"] | None,
+    cursor_file: Path | None,
+    **_: Any,
+) -> None:
+    """Show events, oldest first, and follow new ones."""
+    target, selection = options.target_of(context), options.selection_of(context)
+    options.refuse_together(context, "follow", "until", "from_file")
+    if not follow and (cursor_file or last == 0):
+        raise click.UsageError(f"{'--cursor-file' if cursor_file else '--last 0'} needs --follow.")
+    if last == 0 and selection.since:
+        raise click.UsageError("--last 0 cannot be used with --since.")
+    is_default = last is None and not (selection.since or target.dump)
+    limit = _DEFAULT_LAST if is_default else last if isinstance(last, int) else None
+
+    from kubetide.cli import following, formats, history, session
+
+    # An age would be wrong a moment later, and says little about last night.
+    ages = not (follow or selection.since or selection.until or target.dump)
+    printer = formats.printer(output, selection.namespaces, ages=ages, live=follow)
+    if follow:
+        session.run(target, following.follow, selection, limit, printer, cursor_file)
+    else:
+        session.run(target, history.show, selection, limit, printer, is_default)
+
+
+@click.command(
+    epilog=f"""\b
+Examples:
+  kubetide top                              reasons, over the last hour
+  kubetide top --by object --type Warning --since 24h
+  kubetide top --from-file events.json      over the whole dump
+
+{_NOTES}"""
+)
+@click.option(
+    "--by",
+    type=click.Choice(["reason", "namespace", "object"]),
+    default="reason",
+    metavar="GROUP",
+    help="reason (the default), namespace or object.",
+)
+@click.option(
+    "--limit", metavar="N", type=click.IntRange(1, 100), default=10, help="Rows: 10 by default."
+)
+@options.selection_options
+@options.dump_option
+@options.connection_options
+@click.pass_context
+def top(context: click.Context, /, by: str, limit: int, **_: Any) -> None:
+    """Show the noisiest reasons, namespaces or objects."""
+    target, selection = options.target_of(context), options.selection_of(context)
+
+    from kubetide.cli import ranking, session
+
+    session.run(target, ranking.show, selection, by, limit)
+
+
+@click.command(
+    epilog=f"""\b
+Examples:
+  kubetide status
+  kubetide status -n shop                   with rights only in shop
+  kubetide status --server a:50051,b:50051  each replica
+
+{_NOTES}"""
+)
+@options.namespace_options
+@options.connection_options
+@click.pass_context
+def status(context: click.Context, /, namespace: list[str], **_: Any) -> None:
+    """Show a server's health and history.
+
+    The exit status is 1 if a server cannot be reached, a source is failing or stale, or the
+    journal cannot be written.
+    """
+    options.refuse_together(context, "namespace", "all_namespaces")
+    target = options.target_of(context)
+
+    from kubetide.cli import health, session
+
+    context.exit(0 if session.run_until_stopped(health.show(target, namespace)) else 1)

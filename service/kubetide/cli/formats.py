@@ -1,0 +1,52 @@
+"""The output formats of `kubetide events`."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from kubetide.cli import terminal
+from kubetide.cli.table import Table
+from kubetide.client import Event
+
+
+class Printer(Protocol):
+    needs_object: bool
+
+    def measure(self, events: Sequence[Event]) -> None:
+        """Is shown events ahead of printing, so that columns line up."""
+
+    def print(self, events: Sequence[Event]) -> None:
+        """Returns once they have left this process."""
+
+
+class _Documents:
+    """In ASCII, so that no control character or direction mark gets through unescaped."""
+
+    needs_object = True
+
+    def __init__(self, render: Callable[[Event], str]) -> None:
+        self._render = render
+
+    def measure(self, events: Sequence[Event]) -> None:
+        pass
+
+    def print(self, events: Sequence[Event]) -> None:
+        terminal.write([*map(self._render, events)])
+
+
+def _json(event: Event) -> str:
+    return json.dumps(event.to_dict(), separators=(",", ":"))
+
+
+def _yaml(event: Event) -> str:
+    import yaml
+
+    document = yaml.dump(event.to_dict(), Dumper=yaml.CSafeDumper, sort_keys=False, width=-1)
+    return f"---\n{document}".removesuffix("\n")
+
+
+def printer(output: str, namespaces: list[str], *, ages: bool, live: bool) -> Printer:
+    if output in ("json", "yaml"):
+        return _Documents(_json if output == "json" else _yaml)
+    one_namespace = len(namespaces) == 1 and "*" not in namespaces[0]
+    return Table(wide=output == "wide", namespace=not one_namespace, ages=ages, live=live)

@@ -1,0 +1,65 @@
+"""Times as people type and read them: in the local time zone, unless one is given."""
+
+import re
+from datetime import UTC, datetime, time, timedelta
+from itertools import pairwise
+
+from kubetide.cli import values
+
+_CLOCK = re.compile(r"(?:(today|yesterday) *)?(?:(\d{1,2})(:\d\d(?::\d\d)?)(Z?))?")
+_UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def parse(text: str, now: datetime, not_after: datetime) -> datetime:
+    """A duration counts back from `now`. A bare time of day is the last one up to `not_after`."""
+    try:
+        if text[-1:] in "smhdw":
+            return now - timedelta(microseconds=values.duration(text))
+        if not (match := _CLOCK.fullmatch(text)):
+            return datetime.fromisoformat(text).astimezone(UTC)
+        day, hour, rest, in_utc = match.groups()
+        zone = UTC if in_utc else None
+        clock = time.fromisoformat(f"{hour:0>2}{rest}") if hour else time()
+        date = (now if day else not_after).astimezone(zone).date()
+        moment = datetime.combine(date, clock, zone)
+        if day == "yesterday" or (not day and moment.astimezone(UTC) > not_after):
+            moment -= timedelta(days=1)
+        return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is not a duration or a time, such as 2h, 22:30, 'yesterday 22:30' "
+            "or 2026-01-31T22:30:00Z"
+        ) from None
+
+
+def span(length: timedelta) -> str:
+    """As kubectl has it: 45s, 3m20s, 25m, 2h5m, 3d."""
+    seconds = max(0, int(length.total_seconds()))
+    for (unit, size), (next_unit, next_size) in pairwise(_UNITS):
+        if whole := seconds // size:
+            rest = seconds % size // next_size
+            return f"{whole}{unit}" + (f"{rest}{next_unit}" if rest and whole < 10 else "")
+    return f"{seconds}s"
+
+
+def age(moment: datetime) -> str:
+    return span(datetime.now(UTC) - moment)
+
+
+def _local(moment: datetime) -> datetime:
+    # Writers choose these times, and the calendar's first and last day have no local time.
+    return moment.astimezone() if 1 < moment.year < 9999 else moment
+
+
+def exact(moment: datetime) -> str:
+    return _local(moment).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def clock(moment: datetime) -> str:
+    """With as much of the date as differs from today's."""
+    local, today = _local(moment), datetime.now(UTC).astimezone().date()
+    if local.date() == today:
+        return f"{local:%H:%M:%S}"
+    if local.year == today.year:
+        return f"{local:%b %d %H:%M:%S}"
+    return f"{local.date()} {local:%H:%M:%S}"

@@ -1,0 +1,112 @@
+"""Runs a reading command: its client, its one-line errors, and its quiet ways to end."""
+
+import asyncio
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from kubetide.cli.options import Fields, Target
+from kubetide.cli.terminal import inert
+from kubetide.client import Client, ClientError, EventFilter
+from kubetide.core.errors import StartupError
+
+_T = TypeVar("_T")
+# How long a signal waits for the batch in hand to be written and its cursor saved.
+_GRACE_SECONDS = 1
+
+
+def filters(fields: list[Fields]) -> list[EventFilter]:
+    return [EventFilter(**each) for each in fields]
+
+
+@asynccontextmanager
+async def connect(target: Target) -> AsyncIterator[Client]:
+    """Failures inside the block become ClickExceptions."""
+    async with AsyncExitStack() as stack:
+        try:
+            servers = target.servers
+            if target.dump is not None:
+                from kubetide.server.embedded import serve_dump
+
+                servers = [await stack.enter_async_context(serve_dump(target.dump))]
+            client = Client(servers, **target.credentials)
+        except StartupError as error:
+            raise click.ClickException(str(error)) from None
+        except ValueError as error:
+            raise click.UsageError(f"{error}.") from None
+        try:
+            yield await stack.enter_async_context(client)
+        except ClientError as error:
+            sentence = f"{error.message.rstrip('.')}{'' if error.message.endswith('?') else '.'}"
+            raise click.ClickException(inert(f"{sentence} {_advice(error, target)}")) from None
+
+
+def _advice(error: ClientError, target: Target) -> str:
+    has_token = any(name.startswith("token") for name in target.credentials)
+    if error.code == "UNAUTHENTICATED" and not has_token:
+        return "Give --token-file, --token-command or KUBETIDE_TOKEN."
+    if error.code == "PERMISSION_DENIED":
+        return "Use -n to keep to namespaces that you may read."
+    if error.message.startswith("the certificate"):
+        return "Check --ca-file and --tls-server-name."
+    if error.message.endswith("need TLS?"):
+        return "See --tls and --ca-file."
+    if error.message.startswith("cannot reach") and not error.message.endswith("?"):
+        return "Start a server with `kubetide serve`, or name one with --server."
+    return ""
+
+
+def run(target: Target, work: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+    async def connected() -> None:
+        async with connect(target) as client:
+            await work(client, *arguments)
+
+    run_until_stopped(connected())
+
+
+def run_until_stopped(work: Coroutine[Any, Any, _T]) -> _T:
+    """A signal or a closed pipe ends the process without a word, with the shell's usual status."""
+    logging.basicConfig(format="kubetide: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    stopped_by = signal.SIGINT
+
+    async def main() -> _T:
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task is not None
+
+        def stop(number: int, _: object) -> None:
+            nonlocal stopped_by
+            stopped_by = signal.Signals(number)
+            loop.call_soon_threadsafe(task.cancel)
+            # A write to a full pipe never gets back to the event loop.
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.alarm(_GRACE_SECONDS)
+
+        before = {each: signal.signal(each, stop) for each in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            return await work
+        finally:
+            signal.alarm(0)
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    try:
+        return asyncio.run(main())
+    except BrokenPipeError:
+        _exit_as_if(signal.SIGPIPE)
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        _exit_as_if(stopped_by)
+
+
+def _exit_as_if(number: int) -> NoReturn:
+    # Python would flush what is left on its way out, and block or complain.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(128 + number)

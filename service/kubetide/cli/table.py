@@ -1,0 +1,115 @@
+"""Events in columns. A pipe gets one line for each; a terminal gets what suits its width."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from kubetide.cli import moments, terminal
+from kubetide.cli.terminal import BOLD, CYAN, DIM, GUTTER, YELLOW, Cell, inert, paint, width
+from kubetide.client import Event
+
+# One outsize name does not widen every row.
+_WIDEST_COLUMN = 64
+# With less room than this beside the columns, a message goes on lines of its own.
+_LEAST_MESSAGE = 40
+# Kubernetes' own recorders stay near this. `-o wide`, and a pipe, get all of a longer one.
+_LONGEST_MESSAGE = 1024
+_INDENT = "    "
+
+
+class _Column(NamedTuple):
+    title: str
+    text: Callable[[Event], str]
+    usual_width: int = 0
+    """Kept free when following, since later events cannot be measured ahead."""
+
+
+def _object(event: Event) -> str:
+    return "/".join(filter(None, (event.regarding.kind, event.regarding.name)))
+
+
+class Table:
+    needs_object = False
+
+    def __init__(self, *, wide: bool, namespace: bool, ages: bool, live: bool) -> None:
+        when = moments.exact if wide else moments.age if ages else moments.clock
+        self._columns = [
+            _Column("LAST SEEN", lambda event: when(event.last_seen)),
+            _Column("TYPE", lambda event: event.type, 7),
+            _Column("REASON", lambda event: event.reason, 17),
+            _Column("OBJECT", _object, 30),
+            _Column("COUNT", lambda event: str(event.count)),
+        ]
+        if namespace:
+            self._columns.insert(0, _Column("NAMESPACE", lambda event: event.namespace, 11))
+        if wide:
+            self._columns += [
+                _Column("FIRST SEEN", lambda event: when(event.first_seen)),
+                _Column("SUBOBJECT", lambda event: event.regarding.field_path),
+                _Column("SOURCE", lambda event: event.reporter),
+                _Column("HOST", lambda event: event.host),
+                _Column("NAME", lambda event: event.name),
+            ]
+        self._widths = [max(len(c.title), c.usual_width if live else 0) for c in self._columns]
+        self._wide = wide
+        self._colour = terminal.has_colour(sys.stdout)
+        self._has_header = False
+
+    def measure(self, events: Sequence[Event]) -> None:
+        self._widen([*map(self._cells, events)])
+
+    def print(self, events: Sequence[Event]) -> None:
+        rows = [*map(self._cells, events)]
+        self._widen(rows)
+        # Asked each time, since a window can be resized while following.
+        screen = None if self._wide else terminal.columns()
+        indent = sum(self._widths) + len(GUTTER) * len(self._widths)
+        lines: list[str] = []
+        for event, cells in zip(events, rows, strict=True):
+            message = inert(event.message)
+            if screen and len(message) > _LONGEST_MESSAGE:
+                message = f"{message[:_LONGEST_MESSAGE]}... (-o wide has the rest)"
+            if screen and screen - indent < _LEAST_MESSAGE:
+                lines += self._stacked(cells, message, screen)
+                continue
+            if not self._has_header:
+                titles = [Cell(column.title, BOLD) for column in self._columns]
+                lines.append(self._line(titles, paint("MESSAGE", BOLD, self._colour)))
+                self._has_header = True
+            parts = terminal.wrapped(message, screen - indent) if screen else iter([message])
+            lines.append(self._line(cells, next(parts, "")))
+            lines += (" " * indent + part for part in parts)
+        terminal.write(lines)
+
+    def _cells(self, event: Event) -> list[Cell]:
+        alarm = YELLOW if event.type.lower() == "warning" else ""
+        styles = {
+            "TYPE": alarm or DIM,
+            "REASON": alarm,
+            "OBJECT": CYAN,
+            "COUNT": f"{BOLD};{alarm or CYAN}" if event.count > 1 else DIM,
+        }
+        return [
+            Cell(inert(text(event)) or "-", styles.get(title, ""), title == "COUNT")
+            for title, text, _ in self._columns
+        ]
+
+    def _widen(self, rows: list[list[Cell]]) -> None:
+        for index, cells in enumerate(zip(*rows, strict=True)):
+            widest = min(max(width(cell.text) for cell in cells), _WIDEST_COLUMN)
+            self._widths[index] = max(self._widths[index], widest)
+
+    def _line(self, cells: list[Cell], message: str) -> str:
+        return f"{terminal.aligned(cells, self._widths, self._colour)}{GUTTER}{message}".rstrip()
+
+    def _stacked(self, cells: list[Cell], message: str, screen: int) -> Iterator[str]:
+        *namespace, when, kind_of_event, reason, about, count = cells
+        head = [cell._replace(text=cell.text.ljust(7)) for cell in (when, kind_of_event)] + [reason]
+        if count.text != "1":
+            head.append(count._replace(text=f"x{count.text}"))
+        place = [*namespace, about]
+        fits = width(" ".join(cell.text for cell in head + place)) <= screen
+        for margin, part in [("", head + place)] if fits else [("", head), (_INDENT, place)]:
+            yield margin + " ".join(paint(text, style, self._colour) for text, style, _ in part)
+        for line in terminal.wrapped(message, max(screen - len(_INDENT), 10)):
+            yield _INDENT + line

@@ -1,0 +1,88 @@
+"""Writing to a terminal or a pipe. Whatever came from an event or a server goes through `inert`."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TextIO
+
+import click
+
+BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
+GUTTER = "  "
+
+_SPACES = str.maketrans("\t\n\r", "   ")
+
+
+class Cell(NamedTuple):
+    text: str
+    style: str = ""
+    flush_right: bool = False
+
+
+def inert(text: str) -> str:
+    """One line, with escape sequences, other controls and direction marks spelt out."""
+    if not text.isprintable():
+        spaced = text.translate(_SPACES)
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in spaced)
+    return text.strip()
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth
+
+    return int(wcswidth(text))
+
+
+def columns() -> int | None:
+    """None for a pipe, where lines are never wrapped."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: str, style: str, colour: bool) -> str:
+    return f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
+
+
+def aligned(cells: Sequence[Cell], widths: Sequence[int], colour: bool) -> str:
+    parts = []
+    for (text, style, flush_right), room in zip(cells, widths, strict=True):
+        painted, padding = paint(text, style, colour), " " * (room - width(text))
+        parts.append(padding + painted if flush_right else painted + padding)
+    return GUTTER.join(parts)
+
+
+def wrapped(text: str, room: int) -> Iterator[str]:
+    """Breaks at spaces where it can. Unlike textwrap, it counts cells and not characters."""
+    while width(text) > room:
+        end = min(room, len(text))
+        while end > 1 and width(text[:end]) > room:
+            end -= 1
+        if (space := text.rfind(" ", 0, end + 1)) > end // 3:
+            end = space
+        yield text[:end]
+        text = text[end:].lstrip()
+    if text:
+        yield text
+
+
+def write(lines: Sequence[str]) -> None:
+    try:
+        sys.stdout.write("".join(f"{line}\n" for line in lines))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        # What could not be written would fail again as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.ClickException(f"cannot write the output: {error.strerror}.") from None
+
+
+def tell(text: str, style: str = DIM) -> None:
+    """A remark on standard error, so that it never mixes with piped output."""
+    print(paint(f"kubetide: {inert(text)}", style, has_colour(sys.stderr)), file=sys.stderr)
