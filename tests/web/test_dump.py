@@ -257,11 +257,24 @@ def test_older_pages_load_without_end_while_the_rows_held_stay_bounded(tab, serv
     assert tab.rows.count() < 50
 
 
+def test_the_chosen_row_stays_in_sight_when_the_detail_view_reflows_the_table(tab, server):
+    tab.open(server, namespace="crowd")
+    expect(tab.shown).to_have_text("Newest 200 events")
+    tab.press("j", *["PageDown"] * 4, "Enter")
+    chosen = tab.page.get_by_role("row", selected=True)
+    message = tab.whole_object()["message"]
+    expect(chosen.get_by_text(message)).to_be_in_viewport(ratio=1)
+    tab.press("Escape")
+    expect(tab.detail).to_be_hidden()
+    expect(chosen.get_by_text(message)).to_be_in_viewport(ratio=1)
+
+
 def test_empty_and_error_states_say_why_and_offer_a_way_on(tab, server):
     tab.open(server, name="web", since="1h")
     expect(tab.placeholder).to_contain_text("No events match these filters")
     expect(tab.placeholder).to_contain_text("End it with *")
     tab.search("name:web*")
+    expect(tab.placeholder).not_to_contain_text("End it with *")
     tab.button("Search all history").click()
     expect_story(tab, 1, 2)
 
@@ -288,6 +301,28 @@ def test_a_stream_that_falls_silent_is_given_up_and_opened_again(tab, server):
     with tab.page.expect_response("**/v1/events/watch?*"):
         tab.page.clock.fast_forward(21_000)
     expect(tab.notices).to_be_empty()
+
+
+def test_a_refusal_in_the_middle_of_a_stream_is_heeded(tab, server):
+    refusal = {"code": 16, "status": "UNAUTHENTICATED", "message": "the token has expired"}
+    stream = f'id: a\ndata: {{"cursor": "a"}}\n\nevent: error\ndata: {json.dumps(refusal)}\n\n'
+    tab.page.route("**/v1/events/watch?*", lambda route: route.fulfill(body=stream))
+    tab.open(server)
+    expect(tab.page.get_by_label("Token", exact=True)).to_be_focused()
+    expect(tab.page.get_by_role("grid")).to_be_hidden()
+
+
+def test_a_server_that_comes_back_with_another_source_is_read_afresh(tab, tmp_path):
+    dump = tmp_path / "event.json"
+    dump.write_text(json.dumps(STORY[3]))
+    with Kubetide("--from-file", dump) as server:
+        tab.open(server)
+        expect(tab.page.locator("#top .label")).to_have_text(["Pulled"])
+        server.kill()
+        dump.write_text(json.dumps(CRASH))
+        server.start()
+        expect_story(tab, 1)
+        expect(tab.page.locator("#top .label")).to_have_text(["BackOff"])
 
 
 def test_a_relative_range_follows_the_servers_clock(tab, server):

@@ -59,6 +59,15 @@ def test_new_events_arrive_on_top_and_an_update_replaces_its_row(
     expect(tab.legend.locator(".normal")).to_have_text("8 Normal")
 
 
+def test_a_huge_event_is_cut_in_the_table_and_the_stream_goes_on(tab, server, namespace, write):
+    tab.open_live(server, namespace=namespace)
+    write("é" * 400_000)
+    write("next")
+    expect(tab.messages).to_have_text(["next", "é" * 1024])
+    tab.messages.last.click()
+    expect(tab.detail.locator(".text")).to_contain_text("(300,000 more characters)")
+
+
 def test_pausing_or_selecting_holds_rows_still_and_loses_nothing(tab, server, namespace, write):
     write("before")
     tab.open_live(server, namespace=namespace)

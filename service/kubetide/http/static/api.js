@@ -79,12 +79,16 @@ async function request(path, parameters, signal) {
   const refusal = await response.json().catch(() => null);
   if (typeof refusal?.status === "string" && refusal.message) throw new ApiError(refusal);
   const message = `the answer was HTTP ${response.status}`;
-  throw response.status >= 500 ? unreachable(message) : new ApiError({ status: "UNKNOWN", message });
+  throw response.status >= 500
+    ? unreachable(message)
+    : new ApiError({ status: "UNKNOWN", message });
 }
 
 function explained(error, signal) {
   if (signal.aborted) return signal.reason;
   if (error instanceof ApiError) return error;
   if (error instanceof SyntaxError) return unreachable("the answer was not JSON");
-  return unreachable(error instanceof DOMException ? "no answer came in time" : "the connection failed");
+  return unreachable(
+    error instanceof DOMException ? "no answer came in time" : "the connection failed",
+  );
 }

@@ -2,7 +2,16 @@
 
 import { byId, element, redraw, shape } from "./dom.js";
 import {
-  DAY, MINUTE, clock, day, duration, number, shortNumber, span, wallClock, zoneName,
+  DAY,
+  MINUTE,
+  clock,
+  day,
+  duration,
+  number,
+  shortNumber,
+  span,
+  wallClock,
+  zoneName,
 } from "./format.js";
 import { roundDown, roundStep } from "./summary.js";
 import { setView, windowOf } from "./view.js";
@@ -10,7 +19,11 @@ import { setView, windowOf } from "./view.js";
 const MARGIN = { left: 44, right: 8, top: 8, bottom: 20 };
 const TICK_SPACING = 90;
 // Warnings sit on the axis, where their heights are easiest to compare.
-const SERIES = [["warning", "Warning"], ["normal", "Normal"], ["other", "Other"]];
+const SERIES = [
+  ["warning", "Warning"],
+  ["normal", "Normal"],
+  ["other", "Other"],
+];
 // One Warning must not vanish beside ten thousand Normal events.
 const THINNEST_BAR = 2;
 
@@ -61,7 +74,10 @@ export class Chart {
   #barAt({ clientX }) {
     if (!this.#counts) return null;
     const x = clientX - this.#frame.getBoundingClientRect().left;
-    return Math.max(0, this.#counts.buckets.findLastIndex((bucket) => this.#x(bucket.start) <= x));
+    return Math.max(
+      0,
+      this.#counts.buckets.findLastIndex((bucket) => this.#x(bucket.start) <= x),
+    );
   }
 
   #onKey(press) {
@@ -186,7 +202,12 @@ function totalsOf(buckets) {
 }
 
 function hatching() {
-  const tile = { width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
+  const tile = {
+    width: 7,
+    height: 7,
+    patternUnits: "userSpaceOnUse",
+    patternTransform: "rotate(45)",
+  };
   const pattern = (id) => shape("pattern", { id, ...tile }, shape("rect", { width: 2, height: 7 }));
   return shape("defs", {}, pattern("hatch"), pattern("edge-hatch"));
 }

@@ -123,7 +123,9 @@ async function fetchEvent(row, signal) {
 
 function shown(text) {
   const rest = text.length - MAX_SHOWN;
-  return visible(text.slice(0, MAX_SHOWN)) + (rest > 0 ? `… (${number(rest)} more characters)` : "");
+  return (
+    visible(text.slice(0, MAX_SHOWN)) + (rest > 0 ? `… (${number(rest)} more characters)` : "")
+  );
 }
 
 function facts(row, event) {
@@ -142,22 +144,31 @@ function facts(row, event) {
     Cluster: shown(event?.cluster ?? ""),
   };
   const pairs = Object.entries(all).filter(([, value]) => value);
-  const terms = pairs.map(([term, value]) => [element("dt", {}, term), element("dd", {}, ...[value].flat())]);
+  const terms = pairs.map(([term, value]) => [
+    element("dt", {}, term),
+    element("dd", {}, ...[value].flat()),
+  ]);
   return element("dl", {}, ...terms.flat());
 }
 
-const age = (time) => (time > now() ? `in ${duration(time - now())}` : `${duration(now() - time)} ago`);
+const age = (time) =>
+  time > now() ? `in ${duration(time - now())}` : `${duration(now() - time)} ago`;
 
 function wholeObject(event) {
   const json = JSON.stringify(event.object ?? {}, inOrder, 2);
   const onclick = async ({ target }) => {
     const copied = navigator.clipboard.writeText(json);
-    target.textContent = await copied.then(() => "Copied", () => "The browser refused");
+    target.textContent = await copied.then(
+      () => "Copied",
+      () => "The browser refused",
+    );
   };
-  const coloured = shown(json).split(JSON_TOKEN).map((text, index) => {
-    if (index % 2 === 0) return text;
-    return element("span", { class: text.endsWith(":") ? "json-key" : "json-string" }, text);
-  });
+  const coloured = shown(json)
+    .split(JSON_TOKEN)
+    .map((text, index) => {
+      if (index % 2 === 0) return text;
+      return element("span", { class: text.endsWith(":") ? "json-key" : "json-string" }, text);
+    });
   return element(
     "section",
     {},
@@ -168,7 +179,8 @@ function wholeObject(event) {
       // Browsers offer the clipboard only over HTTPS and on localhost.
       navigator.clipboard && element("button", { class: "quiet", onclick }, "Copy JSON"),
     ),
-    event.truncated && element("p", { class: "muted" }, "The server cut this event to fit its limits."),
+    event.truncated &&
+      element("p", { class: "muted" }, "The server cut this event to fit its limits."),
     element("pre", {}, ...coloured),
   );
 }

@@ -3,7 +3,14 @@
 import { byId, element, press, redraw } from "./dom.js";
 import { visible } from "./format.js";
 import {
-  EXCLUDE, FIELDS, clearFilters, currentView, refine, removeFilter, setView, valuesOf,
+  EXCLUDE,
+  FIELDS,
+  clearFilters,
+  currentView,
+  refine,
+  removeFilter,
+  setView,
+  valuesOf,
 } from "./view.js";
 
 const MESSAGE = "message_contains";
@@ -16,7 +23,11 @@ const MAX_SUGGESTIONS = 200;
 
 const suggestions = new Set();
 
-export const splitNames = (text) => text.toLowerCase().split(/[\s,]+/).filter(Boolean);
+export const splitNames = (text) =>
+  text
+    .toLowerCase()
+    .split(/[\s,]+/)
+    .filter(Boolean);
 
 /** `field:value` and `-field:value` are filters. What is left is text to find in messages. */
 function applySearch(text) {
@@ -73,7 +84,13 @@ function chip([name, value]) {
     "aria-label": `Remove filter ${label} ${visible(value)}`,
     onclick: () => removeFilter(name, value),
   };
-  return element("button", attributes, element("span", {}, label), element("b", {}, visible(value)), "×");
+  return element(
+    "button",
+    attributes,
+    element("span", {}, label),
+    element("b", {}, visible(value)),
+    "×",
+  );
 }
 
 /** The API has no list of namespaces, so offer those that have been seen. */

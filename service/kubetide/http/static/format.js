@@ -6,7 +6,12 @@ export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
-const UNITS = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"], [SECOND, "s"]];
+const UNITS = [
+  [DAY, "d"],
+  [HOUR, "h"],
+  [MINUTE, "min"],
+  [SECOND, "s"],
+];
 // Controls other than tab and line feed, and the marks that reorder the text around them.
 const INVISIBLE = /(?![\t\n])[\p{Cc}\p{Bidi_Control}]/gu;
 
@@ -60,7 +65,8 @@ export function span(since, until) {
 }
 
 export function duration(length) {
-  const [size, unit] = UNITS.find(([each]) => length >= 2 * each || length === each) ?? UNITS.at(-1);
+  const [size, unit] =
+    UNITS.find(([each]) => length >= 2 * each || length === each) ?? UNITS.at(-1);
   return `${Math.max(0, Math.floor(length / size))} ${unit}`;
 }
 
@@ -70,5 +76,12 @@ export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ?
 
 /** Spells out the characters with which text could hide or pass for other text. */
 export function visible(text) {
-  return text.replace(INVISIBLE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return text.replace(
+    INVISIBLE,
+    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+export function sentence(text) {
+  return visible(text[0].toUpperCase() + text.slice(1)) + (/[.?]$/.test(text) ? "" : ".");
 }

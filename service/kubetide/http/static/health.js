@@ -2,7 +2,7 @@
 
 import { now } from "./api.js";
 import { byId, element, redraw, setText } from "./dom.js";
-import { counted, moment, parseTime, visible, zoneName } from "./format.js";
+import { counted, moment, parseTime, sentence, visible, zoneName } from "./format.js";
 import { gapTitle } from "./gaps.js";
 
 const MAX_CAUSES = 3;
@@ -19,12 +19,17 @@ export function showHealth(session, isPaused, retry) {
     byId("cluster").hidden = !name;
     setText(byId("cluster"), name);
     document.title = [name, "kubetide"].filter(Boolean).join(" · ");
-    const since = journal?.oldest && !session.isDump && `received since ${moment(parseTime(journal.oldest))}`;
-    const held = [counted(Number(journal?.versions ?? 0), "version"), since].filter(Boolean).join(" ");
+    const since =
+      journal?.oldest && !session.isDump && `received since ${moment(parseTime(journal.oldest))}`;
+    const held = [counted(Number(journal?.versions ?? 0), "version"), since]
+      .filter(Boolean)
+      .join(" ");
     setText(byId("journal"), `${held} · times in ${zoneName()} · kubetide ${version}`);
   }
 
-  const notices = session.rows ? [trouble(session), staleness(session), ...gapNotices(session)] : [];
+  const notices = session.rows
+    ? [trouble(session), staleness(session), ...gapNotices(session)]
+    : [];
   redraw(byId("notices"), notices, () => notices.map((each) => each && notice(each, retry)));
 }
 
@@ -32,6 +37,7 @@ function connection(session, isPaused) {
   const { error } = session;
   if (error?.mayPass) return ["trouble", session.rows ? "Reconnecting" : "Connecting"];
   if (error?.status === "UNAUTHENTICATED") return ["idle", "Token needed"];
+  if (error?.status === "PERMISSION_DENIED" && !session.rows) return ["idle", "Namespace needed"];
   if (error) return ["broken", session.rows ? "Not live" : "Not loaded"];
   if (!session.rows) return ["loading", "Loading"];
   if (session.isDump) return ["idle", "Not live"];
@@ -44,7 +50,12 @@ function connection(session, isPaused) {
 function trouble({ error }) {
   if (!error) return null;
   if (!error.mayPass) {
-    return { level: "broken", title: "New events are not arriving.", text: error.message, canRetry: true };
+    return {
+      level: "broken",
+      title: "New events are not arriving.",
+      text: error.message,
+      canRetry: true,
+    };
   }
   const text = `${sentence(error.message)} The table will carry on from where it stopped.`;
   return { level: "trouble", title: "Reconnecting to kubetide.", text };
@@ -74,7 +85,10 @@ export function gapsInRange({ gaps, range, isDump }) {
 
 function gapNotices(session) {
   const gaps = gapsInRange(session);
-  const groups = { trouble: gaps.filter((gap) => !gap.isEdge), idle: gaps.filter((gap) => gap.isEdge) };
+  const groups = {
+    trouble: gaps.filter((gap) => !gap.isEdge),
+    idle: gaps.filter((gap) => gap.isEdge),
+  };
   return Object.entries(groups).map(([level, [latest, ...others]]) => {
     if (!latest) return null;
     const more = others.map((gap) => `${gapTitle(gap)} ${gap.message}`);
@@ -82,12 +96,9 @@ function gapNotices(session) {
   });
 }
 
-export function sentence(text) {
-  return visible(text[0].toUpperCase() + text.slice(1)) + (/[.?]$/.test(text) ? "" : ".");
-}
-
 function notice({ level, title, text, lines = [], more = [], canRetry }, retry) {
-  const list = (items) => element("ul", {}, ...items.map((item) => element("li", {}, visible(item))));
+  const list = (items) =>
+    element("ul", {}, ...items.map((item) => element("li", {}, visible(item))));
   return element(
     "div",
     { class: "notice", "data-state": level },
@@ -95,6 +106,12 @@ function notice({ level, title, text, lines = [], more = [], canRetry }, retry) 
     text && ` ${sentence(text)} `,
     canRetry && element("button", { class: "link", onclick: retry }, "Try again"),
     lines.length && list(lines),
-    more.length && element("details", {}, element("summary", {}, counted(more.length, "earlier gap")), list(more)),
+    more.length &&
+      element(
+        "details",
+        {},
+        element("summary", {}, counted(more.length, "earlier gap")),
+        list(more),
+      ),
   );
 }

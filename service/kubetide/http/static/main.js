@@ -54,8 +54,12 @@ function restartSummary() {
 }
 
 function onViewChange(next) {
-  const differs = (...names) => names.some((name) => JSON.stringify(next[name]) !== JSON.stringify(view?.[name]));
-  const [isNewQuery, isNewSummary] = [differs("filters", "since", "until"), differs("groupBy", "utc")];
+  const differs = (...names) =>
+    names.some((name) => JSON.stringify(next[name]) !== JSON.stringify(view?.[name]));
+  const [isNewQuery, isNewSummary] = [
+    differs("filters", "since", "until"),
+    differs("groupBy", "utc"),
+  ];
   view = next;
   showFilters(view);
   press(byId("groupings"), view.groupBy);
@@ -67,7 +71,8 @@ function onViewChange(next) {
 }
 
 /** Whether arrivals must wait, because showing them would take the reader's place away. */
-const isHeld = () => isPaused || table.isBeingRead || session.isLoadingOlder || session.rows?.lacksNewest;
+const isHeld = () =>
+  isPaused || table.isBeingRead || session.isLoadingOlder || session.rows?.lacksNewest;
 
 function tick() {
   if (document.hidden) return;
@@ -84,6 +89,7 @@ function draw() {
   if (!rows && !error) return;
   showRange(session.range);
   showPlaceholder(session, view, restart);
+  if (session.isHistory) isPaused = false;
   setText(byId("pause"), isPaused ? "Resume" : "Pause");
   byId("pause").classList.toggle("primary", isPaused);
   byId("pause").disabled = !rows || session.isHistory || session.isDump;
@@ -102,7 +108,8 @@ function draw() {
 function drawNewest() {
   const { waiting = 0, lacksNewest = false } = session.rows ?? {};
   byId("newest").hidden = !isHeld() || !(waiting || lacksNewest);
-  const news = waiting > MAX_ROWS ? `Over ${number(MAX_ROWS)} new` : `${number(waiting)} new or updated`;
+  const news =
+    waiting > MAX_ROWS ? `Over ${number(MAX_ROWS)} new` : `${number(waiting)} new or updated`;
   setText(byId("newest"), `↑ ${waiting ? news : "Back to the newest"}`);
 }
 
@@ -110,7 +117,10 @@ function drawFooter(rows) {
   const { isLoadingOlder, olderError } = session;
   const events = counted(rows.list.length, "event");
   const extent = rows.floor && !rows.lacksNewest ? `Newest ${events}` : events;
-  setText(byId("shown"), olderError ? `Older events could not be read: ${olderError.message}` : extent);
+  setText(
+    byId("shown"),
+    olderError ? `Older events could not be read: ${olderError.message}` : extent,
+  );
   byId("older").hidden = !rows.floor;
   setText(byId("older"), isLoadingOlder ? "Loading…" : "Load older");
 }

@@ -2,8 +2,7 @@
 
 import { byId, element, redraw } from "./dom.js";
 import { splitNames } from "./filters.js";
-import { sentence } from "./health.js";
-import { visible } from "./format.js";
+import { sentence, visible } from "./format.js";
 import { rangeLabel } from "./range.js";
 import { forgetToken, keepToken, token } from "./token.js";
 import { BadRange, EVERYTHING, clearFilters, setView, valuesOf } from "./view.js";
@@ -40,7 +39,10 @@ function empty({ range, isHistory, isDump, stale, error }, view) {
   const widen = () => setView({ since: EVERYTHING, until: "" });
   return [
     heading(isFiltered ? "No events match these filters" : "No events in this range"),
-    paragraph(`Searched: ${rangeLabel(range)}.`, isLive && " New events will appear here as they happen."),
+    paragraph(
+      `Searched: ${rangeLabel(range)}.`,
+      isLive && " New events will appear here as they happen.",
+    ),
     valuesOf(view, "name").some((name) => !name.includes("*")) &&
       paragraph("A name must match exactly. End it with * to find a Deployment's Pods too."),
     actions(
@@ -53,7 +55,11 @@ function empty({ range, isHistory, isDump, stale, error }, view) {
 function blocked(error, view, restart) {
   if (error instanceof BadRange) {
     const reset = action("Use the default range", () => setView({ since: "", until: "" }));
-    return [heading("The address has a time range that can't be read"), cause(error), actions(reset)];
+    return [
+      heading("The address has a time range that can't be read"),
+      cause(error),
+      actions(reset),
+    ];
   }
   const retry = action("Try again", restart);
   const clear = view.filters.length && action("Clear filters", () => clearFilters());
@@ -64,17 +70,26 @@ function blocked(error, view, restart) {
       return chooseNamespace(error, view, restart);
     case "INVALID_ARGUMENT":
     case "FAILED_PRECONDITION":
-      return [heading("The server can't answer for these filters"), cause(error), actions(clear, retry)];
+      return [
+        heading("The server can't answer for these filters"),
+        cause(error),
+        actions(clear, retry),
+      ];
     case "DEADLINE_EXCEEDED":
       return [
         heading("The search took too long"),
         paragraph("Choose a namespace or a shorter time range, so that there is less to read."),
-        actions(action("Last 15 minutes", () => setView({ since: "15m", until: "" })), retry),
+        actions(
+          action("Last 15 minutes", () => setView({ since: "15m", until: "" })),
+          retry,
+        ),
       ];
     case "UNREACHABLE":
       return [
         heading("kubetide can't be reached"),
-        paragraph(`${sentence(error.message)} Check that the server, and any port-forward to it, is running.`),
+        paragraph(
+          `${sentence(error.message)} Check that the server, and any port-forward to it, is running.`,
+        ),
         paragraph("This page keeps trying."),
       ];
     default:
@@ -112,23 +127,28 @@ function signIn(error, restart) {
       keepToken(text.replace(/^Bearer\s+/, ""));
       restart();
     }),
-    element("p", { class: "muted" }, "The token stays in this tab, and is sent only to this server."),
+    element(
+      "p",
+      { class: "muted" },
+      "The token stays in this tab, and is sent only to this server.",
+    ),
     !isSecureContext && element("p", { class: "cause" }, "This connection is not encrypted."),
   ];
 }
 
 function chooseNamespace(error, view, restart) {
   const chosen = valuesOf(view, "namespace");
-  const field = { "aria-label": "Your namespace", placeholder: "Namespace" };
+  const field = { "aria-label": "Your namespace", placeholder: "shop, payments" };
   const switchToken = () => {
     forgetToken();
     restart();
   };
   return [
     heading(chosen.length ? "You can't read events there" : "Choose a namespace"),
-    cause(error),
-    paragraph("Name the namespaces that you have rights in, with commas between them and no wildcards."),
+    chosen.length ? cause(error) : paragraph("Your token does not cover the whole cluster."),
+    paragraph("Name each namespace that you have rights in, with no wildcards."),
     askFor(field, "Show events", (text) => setView({ namespace: splitNames(text) })),
     actions(action("Try again", restart), token() && action("Use another token", switchToken)),
+    !chosen.length && element("p", {}, element("small", {}, sentence(error.message))),
   ];
 }

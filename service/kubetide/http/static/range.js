@@ -2,7 +2,16 @@
 
 import { now } from "./api.js";
 import { byId, element, press, setText } from "./dom.js";
-import { HOUR, duration, fromWallClock, moment, rfc3339, span, wallClock, zoneName } from "./format.js";
+import {
+  HOUR,
+  duration,
+  fromWallClock,
+  moment,
+  rfc3339,
+  span,
+  wallClock,
+  zoneName,
+} from "./format.js";
 import { EVERYTHING, setView } from "./view.js";
 
 const PRESETS = new Map([
@@ -19,7 +28,8 @@ let shown = null;
 
 export function rangeLabel(range) {
   const since = range.since(now());
-  if (range.until !== null) return since === null ? `Before ${moment(range.until)}` : span(since, range.until);
+  if (range.until !== null)
+    return since === null ? `Before ${moment(range.until)}` : span(since, range.until);
   if (PRESETS.has(range.name)) return PRESETS.get(range.name);
   return range.length === null ? `Since ${moment(since)}` : `Last ${duration(range.length)}`;
 }

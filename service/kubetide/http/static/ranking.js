@@ -31,7 +31,11 @@ function item(row, counts) {
     { class: warnings ? "is-warning" : "" },
     element("span", { class: "label" }, filterLink(subject, row, { "data-key": key }) || "None"),
     trend(row.buckets, counts),
-    element("b", { title: `${number(row.total)}, of them ${number(warnings)} Warning` }, shortNumber(row.total)),
+    element(
+      "b",
+      { title: `${number(row.total)}, of them ${number(warnings)} Warning` },
+      shortNumber(row.total),
+    ),
     label && element("button", hide, "−"),
   );
 }
@@ -46,11 +50,20 @@ function trend(buckets, { since, until }) {
   const most = Math.max(...bars.map((bar) => bar.total));
   const draw = (name, x, count) => {
     const height = Math.max(1.5, (count / most) * TREND.height);
-    return count && shape("rect", { class: name, x, y: TREND.height - height, width: 0.75, height });
+    return (
+      count && shape("rect", { class: name, x, y: TREND.height - height, width: 0.75, height })
+    );
   };
   return shape(
     "svg",
-    { viewBox: `0 0 ${TREND.bars} ${TREND.height}`, preserveAspectRatio: "none", "aria-hidden": true },
-    ...bars.flatMap((bar) => [draw("normal", bar.x, bar.total), draw("warning", bar.x, bar.warning)]),
+    {
+      viewBox: `0 0 ${TREND.bars} ${TREND.height}`,
+      preserveAspectRatio: "none",
+      "aria-hidden": true,
+    },
+    ...bars.flatMap((bar) => [
+      draw("normal", bar.x, bar.total),
+      draw("warning", bar.x, bar.warning),
+    ]),
   );
 }

@@ -71,7 +71,9 @@ export class Rows {
     const hasEnded = (row) => since !== null && row.lastSeen < since;
     if (!this.#waiting.size && !this.list.slice(-1).some(hasEnded)) return false;
     const kept = this.list.filter((row) => !this.#waiting.has(row.uid));
-    const all = [...this.#waiting.values(), ...kept].filter((row) => !hasEnded(row)).sort(newestFirst);
+    const all = [...this.#waiting.values(), ...kept]
+      .filter((row) => !hasEnded(row))
+      .sort(newestFirst);
     this.#waiting.clear();
     if (this.floor && hasEnded(this.floor)) this.floor = null;
     const above = this.floor ? all.filter((row) => newestFirst(row, this.floor) <= 0) : all;

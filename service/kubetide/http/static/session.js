@@ -124,7 +124,7 @@ export class Session {
         if (!(error instanceof ApiError || error instanceof BadRange)) throw error;
         if (error.message.startsWith("cursor:")) {
           // The server has come back with another source, where the cursor means nothing.
-          await backOff(failures, signal);
+          await sleep(SECOND / 2, signal);
           return this.reload();
         }
         this.error = error;

@@ -29,7 +29,11 @@ export function roundDown(time, step) {
 
 function toBucket({ start, normal = 0, warning = 0, other = 0 }) {
   const counts = { normal: Number(normal), warning: Number(warning), other: Number(other) };
-  return { start: parseTime(start), ...counts, total: counts.normal + counts.warning + counts.other };
+  return {
+    start: parseTime(start),
+    ...counts,
+    total: counts.normal + counts.warning + counts.other,
+  };
 }
 
 export class Summary {

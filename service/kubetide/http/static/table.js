@@ -21,6 +21,7 @@ export class Table {
   #nodes = new Map();
   #shown = {};
   #aimedAt = -Infinity;
+  #place = null;
   #actions;
 
   /** `actions` has `open(row)`, `select(row)`, `passEnd()` and `scroll()`. */
@@ -61,7 +62,9 @@ export class Table {
     const anchor = rows === before.rows && this.#grid.scrollTop > 0 && this.#entries[first];
     const marked = gaps.filter((gap) => list.length && gap.until >= (rows.floor?.lastSeen ?? 0));
     const timeOf = (entry) => (isGap(entry) ? entry.until : entry.lastSeen);
-    this.#entries = marked.length ? [...list, ...marked].sort((a, b) => timeOf(b) - timeOf(a)) : list;
+    this.#entries = marked.length
+      ? [...list, ...marked].sort((a, b) => timeOf(b) - timeOf(a))
+      : list;
 
     const times = [list[0], list.at(-1)].map((row) => (row ? moment(row.lastSeen).length : 0));
     this.#grid.style.setProperty("--time-length", Math.max(...times));
@@ -114,7 +117,12 @@ export class Table {
     if (press.altKey || press.ctrlKey || press.metaKey) return;
     const page = Math.max(1, this.#rowsInSight() - 2);
     const steps = {
-      ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity,
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: Infinity,
+      Home: -Infinity,
     };
     if (press.key in steps) this.move(steps[press.key]);
     else if (press.key === "Enter" && this.selected) this.#actions.open(this.selected);
@@ -134,10 +142,27 @@ export class Table {
     return Math.ceil(this.#grid.clientHeight / this.#rowHeight());
   }
 
+  /** Rows change height with the table's width, as when the detail view opens beside it. */
+  #keepPlace() {
+    const [grid, height] = [this.#grid, this.#rowHeight()];
+    if (!grid.clientHeight) return;
+    if (this.#place && this.#place.height !== height) {
+      const y = Math.min(this.#place.y, grid.clientHeight - this.#body.offsetTop - height);
+      grid.scrollTop = this.#place.index * height - y;
+    }
+    const first = this.#firstInSight();
+    const inSight = this.#entries.slice(first, first + this.#rowsInSight());
+    const index = first + Math.max(0, inSight.indexOf(this.selected));
+    this.#place = { height, index, y: index * height - grid.scrollTop };
+  }
+
   #draw() {
+    this.#keepPlace();
     const first = Math.max(0, this.#firstInSight() - SPARE_ROWS);
     const entries = this.#entries.slice(first, first + this.#rowsInSight() + 2 * SPARE_ROWS);
-    this.#nodes = new Map(entries.map((entry) => [entry, this.#nodes.get(entry) ?? this.#build(entry)]));
+    this.#nodes = new Map(
+      entries.map((entry) => [entry, this.#nodes.get(entry) ?? this.#build(entry)]),
+    );
     // Rows that stay are not touched, so text selected in them stays selected.
     const wanted = new Set(this.#nodes.values());
     for (const node of [...this.#body.children]) if (!wanted.has(node)) node.remove();
@@ -172,7 +197,11 @@ export class Table {
     const { lastSeen, count, type } = entry;
     return element(
       "div",
-      { role: "row", class: `row ${type.toLowerCase() === "warning" ? "is-warning" : ""}`, onclick },
+      {
+        role: "row",
+        class: `row ${type.toLowerCase() === "warning" ? "is-warning" : ""}`,
+        onclick,
+      },
       cell("time", { title: fullMoment(lastSeen) }, lastSeen ? moment(lastSeen) : "Unknown"),
       cell("type", {}, typeBadge(type)),
       link("namespace"),

@@ -6,7 +6,8 @@ const KEY = "kubetide-theme";
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 const systemTheme = () => (prefersDark.matches ? "dark" : "light");
-const otherTheme = () => ((localStorage.getItem(KEY) ?? systemTheme()) === "dark" ? "light" : "dark");
+const otherTheme = () =>
+  (localStorage.getItem(KEY) ?? systemTheme()) === "dark" ? "light" : "dark";
 
 function apply() {
   document.documentElement.style.colorScheme = localStorage.getItem(KEY) ?? "";

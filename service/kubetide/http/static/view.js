@@ -3,7 +3,15 @@
 import { DAY, HOUR, MINUTE, SECOND, rfc3339, useUtc } from "./format.js";
 
 export const FIELDS = [
-  "namespace", "kind", "name", "uid", "type", "reason", "reporter", "host", "message_contains",
+  "namespace",
+  "kind",
+  "name",
+  "uid",
+  "type",
+  "reason",
+  "reporter",
+  "host",
+  "message_contains",
 ];
 export const EXCLUDE = "exclude_";
 export const EVERYTHING = "all";

@@ -21,7 +21,7 @@ export function sleep(length, signal) {
 }
 
 export async function until(condition, signal) {
-  while (!condition()) await sleep(SECOND / 4, signal);
+  while (!condition()) await sleep(SECOND / 10, signal);
 }
 
 /** With jitter, so that the pages open on a server do not all come back at once. */
