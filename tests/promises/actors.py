@@ -58,15 +58,13 @@ class Writer:
 class Roamer:
     """Reads a little from a random replica, then takes its cursor to the next."""
 
-    def __init__(self, replicas, namespaces, chance):
+    def __init__(self, replicas, namespaces, cursor, chance):
         self.record = Subscriber(set(namespaces))
         self.stopping = threading.Event()
         self._replicas, self._chance = replicas, chance
         self._include = in_namespaces(*namespaces)
         self._awaited = set(namespaces)
-        # The replica that started last, since the others hold all that it does.
-        *_, youngest = replicas.values()
-        self._cursor = youngest.call("ListEvents", include=self._include).cursor
+        self._cursor = cursor
 
     def run(self):
         while self._awaited and not self.stopping.wait(self._chance.uniform(0, 0.1)):

@@ -37,9 +37,8 @@ class Run:
         with self._stack:
             for name in ("one", "two"):
                 self._add_replica(name)
-            wanted = (self._namespaces, self._namespaces[:1], self._namespaces[1:])
-            roamers = [Roamer(self._replicas, each, self._split_chance()) for each in wanted]
-            threads = self._stack.enter_context(ThreadPoolExecutor(4))
+            roamers = self._make_roamers()
+            threads = self._stack.enter_context(ThreadPoolExecutor(1 + len(roamers)))
             for actor in (self._writer, *roamers):
                 self._stack.callback(actor.stopping.set)
             writing, *roaming = (threads.submit(actor.run) for actor in (self._writer, *roamers))
@@ -64,6 +63,14 @@ class Run:
 
     def _split_chance(self):
         return random.Random(self._chance.random())
+
+    def _make_roamers(self):
+        """Two move about. One keeps to each replica, and so meets every gap that it has."""
+        plans = [(self._replicas, self._namespaces), (self._replicas, self._namespaces[:1])]
+        plans += [({name: each}, self._namespaces[1:]) for name, each in self._replicas.items()]
+        # From the replica that started last, since the other holds all that it does.
+        cursor = self._replicas["two"].call("ListEvents").cursor
+        return [Roamer(*plan, cursor, self._split_chance()) for plan in plans]
 
     def _add_replica(self, name):
         link = self._links[name] = Link(int(self._cluster.url.rpartition(":")[2]))
