@@ -1,4 +1,4 @@
-"""Access while the API server is away, and after it is back."""
+"""Access while the API server is away or failing."""
 
 from tests.access.helpers import HURRIED, Team, fetch, refusal, sse_error
 from tests.support.messages import in_namespaces
@@ -33,3 +33,19 @@ def test_calls_and_streams_end_unavailable_until_the_api_server_is_back(own_clus
         status, _ = refusal(server.call, "GetStatus", leaver.token, namespaces=[leaver.namespace])
         assert status == "UNAUTHENTICATED"
         assert team.token[-12:] not in server.output()
+
+
+def test_a_failing_source_does_not_quote_another_namespace(own_cluster):
+    team = Team.create(own_cluster)
+    # As when an encryption key is lost. The API server's error names the entry.
+    own_cluster._etcdctl("put", "/registry/events/payroll/db.1", "k8s:enc:aescbc:v1:lost:text")
+    with Kubetide.watching(own_cluster, flags=["--auth=kubernetes"]) as server:
+        (source,) = server.call("GetStatus", team.token, namespaces=[team.namespace]).sources
+        _, text = refusal(
+            server.call, "ListEvents", team.token, include=in_namespaces(team.namespace)
+        )
+        for told in (source.error, text):
+            assert "answered 500" in told
+            assert "payroll" not in told
+        (source,) = server.call("GetStatus", own_cluster.admin_token).sources
+        assert "answered 500: " in source.error

@@ -124,6 +124,11 @@ async def test_with_audiences_only_tokens_for_one_of_them_are_accepted(start, cl
         await usual.check(for_us, "list", only(ours.namespace))
 
 
+async def test_the_api_servers_own_audience_lets_peoples_tokens_in(start, cluster):
+    guard, _ = await start(["kubetide", "https://kubernetes.default.svc"])
+    assert await outcomes([guard.check(cluster.admin_token, "list", None)]) == {"OK": 1}
+
+
 async def test_two_thousand_namespaces_cost_a_few_reviews(start, cluster, ours):
     guard, tap = await start()
     names = only(*(f"team-{number}" for number in range(2000)))

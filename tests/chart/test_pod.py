@@ -10,6 +10,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+import trustme
 
 from tests.chart.helm import Release
 from tests.chart.pod import Pod
@@ -118,9 +119,8 @@ def test_the_certificate_passes_strict_checking_under_each_address(cluster_wide,
         assert secured.getpeercert()
 
 
-def test_the_commands_in_the_notes_read_events(pod, cluster, team, tmp_path):
-    release = pod.release
-    cluster.create_event(team, reason="ReadFromTheNotes")
+def follow_the_notes(release, directory):
+    """Gives what the commands print."""
     waiting, reading = re.findall(r"(?:^  .*\n)+", release.notes, re.MULTILINE)
     # These two need a kubelet. The pod is at the ports that would be forwarded to it.
     ports = [str(each["port"]) for each in release.get("services", "kubetide")["spec"]["ports"]]
@@ -131,14 +131,38 @@ def test_the_commands_in_the_notes_read_events(pod, cluster, team, tmp_path):
     programs = f"{Path(sys.executable).parent}:{tool('kubectl').parent}:{os.defpath}"
     result = subprocess.run(
         ["sh", "-ec", reading],
-        env={"PATH": programs, "HOME": str(tmp_path), "KUBECONFIG": str(cluster.kubeconfig)},
-        cwd=tmp_path,
+        env={
+            "PATH": programs,
+            "HOME": str(directory),
+            "KUBECONFIG": str(release.cluster.kubeconfig),
+        },
+        cwd=directory,
         capture_output=True,
         text=True,
         timeout=120,
     )
     assert result.returncode == 0, result.stderr
-    assert "ReadFromTheNotes" in result.stdout
+    return result.stdout
+
+
+def test_the_commands_in_the_notes_read_events(pod, cluster, team, tmp_path):
+    cluster.create_event(team, reason="ReadFromTheNotes")
+    wait_until(lambda: "ReadFromTheNotes" in follow_the_notes(pod.release, tmp_path), "the event")
+
+
+def test_an_existing_secret_is_served_and_the_notes_fit_it(cluster, team, tmp_path):
+    release, authority = Release(cluster), trustme.CA()
+    issued = authority.issue_cert(f"kubetide.{release.namespace}.svc")
+    pems = {
+        "ca.crt": authority.cert_pem,
+        "tls.crt": issued.cert_chain_pems[0],
+        "tls.key": issued.private_key_pem,
+    }
+    data = {name: pem.bytes().decode() for name, pem in pems.items()}
+    secret = {"metadata": {"name": "mine"}, "stringData": data}
+    cluster.request("POST", release.path("secrets"), secret)
+    with Pod(release, namespaces=[team], tls={"existingSecret": "mine"}):
+        assert "BeforeTheInstall" in follow_the_notes(release, tmp_path)
 
 
 def test_a_rotated_service_account_token_is_picked_up(namespaced, cluster, team):
