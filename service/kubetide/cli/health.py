@@ -37,7 +37,7 @@ async def show(target: Target, namespaces: list[str]) -> bool:
 
 
 def _write(rows: list[tuple[str, str, str]]) -> None:
-    colour, screen = terminal.has_colour(sys.stdout), terminal.columns() or sys.maxsize
+    colour, screen = terminal.has_colour(sys.stdout), terminal.columns(sys.stdout) or sys.maxsize
     lines = []
     for label, text, style in rows:
         for part in terminal.wrapped(inert(text), max(screen - _LABEL_WIDTH, 10)):

@@ -192,7 +192,7 @@ def target_of(context: click.Context) -> Target:
         if len(tokens) > 1:
             names = " and ".join(f"KUBETIDE_{name.upper()}" for name in tokens)
             raise click.UsageError(f"{names} are set. Set only one.")
-    servers = [word for each in flags["server"] for word in each.split(",")]
+    servers = [word for each in flags["server"] for word in each.rstrip(",").split(",")]
     tls = {name: flags[name] for name in ("tls", "ca_file", "tls_server_name")}
     return Target(None, servers or [DEFAULT_SERVER], tls | tokens)
 

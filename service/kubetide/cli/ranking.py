@@ -26,6 +26,7 @@ _MERGES = (1, 2, 3, 4)
 _SHORTEST_LABEL = 16
 _DEFAULT_WINDOW = timedelta(hours=1)
 _SECOND = timedelta(seconds=1)
+_AS_GOOD_AS_NOW = timedelta(seconds=30)
 
 
 async def show(client: Client, selection: Selection, by: _GroupBy, limit: int) -> None:
@@ -42,9 +43,10 @@ async def show(client: Client, selection: Selection, by: _GroupBy, limit: int) -
         group_by=by,
         limit=limit,
     )
-    period = (
-        f"from {moments.clock(since)} to {moments.clock(until)} ({moments.span(until - since)})"
-    )
+    length = moments.span(until - since)
+    period = f"from {moments.clock(since)} to {moments.clock(until)} ({length})"
+    if abs(datetime.now(UTC) - until) < _AS_GOOD_AS_NOW:
+        period = f"in the last {length}"
     if summary.rows:
         terminal.write(_lines(summary, by))
         terminal.tell(f"{summary.total:,} occurrences {period}.")
@@ -134,7 +136,7 @@ def _lines(summary: Summary, by: _GroupBy) -> list[str]:
     rows = [header, *(_labels(row, by) + _figures(row, summary.total) for row in summary.rows)]
     widths = [max(width(cell.text) for cell in column) for column in zip(*rows, strict=True)]
 
-    spare = (terminal.columns() or sys.maxsize) - sum(widths) - len(GUTTER) * len(widths)
+    spare = (terminal.columns(sys.stdout) or sys.maxsize) - sum(widths) - len(GUTTER) * len(widths)
     merge = next((each for each in _MERGES if _BUCKETS // each <= spare), _MERGES[-1])
     if (excess := _BUCKETS // merge - spare) > 0:
         name = len(labels) - 1

@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -20,6 +21,8 @@ from kubetide.core.errors import StartupError
 _T = TypeVar("_T")
 # How long a signal waits for the batch in hand to be written and its cursor saved.
 _GRACE_SECONDS = 1
+# The server names a bad filter by its place in the request, which means nothing here.
+_FILTER_PATH = re.compile(r"^(?:in|ex)clude\[\d+\]\.")
 
 
 def filters(fields: list[Fields]) -> list[EventFilter]:
@@ -44,7 +47,8 @@ async def connect(target: Target) -> AsyncIterator[Client]:
         try:
             yield await stack.enter_async_context(client)
         except ClientError as error:
-            sentence = f"{error.message.rstrip('.')}{'' if error.message.endswith('?') else '.'}"
+            message = _FILTER_PATH.sub("", error.message).rstrip(".")
+            sentence = message if message.endswith("?") else f"{message}."
             raise click.ClickException(inert(f"{sentence} {_advice(error, target)}")) from None
 
 

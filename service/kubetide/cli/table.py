@@ -11,7 +11,7 @@ from kubetide.client import Event
 # One outsize name does not widen every row.
 _WIDEST_COLUMN = 64
 # With less room than this beside the columns, a message goes on lines of its own.
-_LEAST_MESSAGE = 40
+_LEAST_MESSAGE = 36
 # Kubernetes' own recorders stay near this. `-o wide`, and a pipe, get all of a longer one.
 _LONGEST_MESSAGE = 1024
 _INDENT = "    "
@@ -62,24 +62,31 @@ class Table:
         rows = [*map(self._cells, events)]
         self._widen(rows)
         # Asked each time, since a window can be resized while following.
-        screen = None if self._wide else terminal.columns()
-        indent = sum(self._widths) + len(GUTTER) * len(self._widths)
+        screen = None if self._wide else terminal.columns(sys.stdout)
+        used = sum(self._widths) + len(GUTTER) * len(self._widths)
         lines: list[str] = []
         for event, cells in zip(events, rows, strict=True):
             message = inert(event.message)
             if screen and len(message) > _LONGEST_MESSAGE:
                 message = f"{message[:_LONGEST_MESSAGE]}... (-o wide has the rest)"
-            if screen and screen - indent < _LEAST_MESSAGE:
-                lines += self._stacked(cells, message, screen)
+            if not screen or screen - used >= _LEAST_MESSAGE:
+                parts = terminal.wrapped(message, screen - used) if screen else iter([message])
+                lines += [*self._header("MESSAGE"), self._line(cells, next(parts, ""))]
+                lines += (" " * used + part for part in parts)
                 continue
-            if not self._has_header:
-                titles = [Cell(column.title, BOLD) for column in self._columns]
-                lines.append(self._line(titles, paint("MESSAGE", BOLD, self._colour)))
-                self._has_header = True
-            parts = terminal.wrapped(message, screen - indent) if screen else iter([message])
-            lines.append(self._line(cells, next(parts, "")))
-            lines += (" " * indent + part for part in parts)
+            if used - len(GUTTER) <= screen:
+                lines += [*self._header(""), self._line(cells, "")]
+            else:
+                lines += self._packed(cells, screen)
+            room = max(screen - len(_INDENT), 1)
+            lines += (_INDENT + part for part in terminal.wrapped(message, room))
         terminal.write(lines)
+
+    def _header(self, last_title: str) -> Iterator[str]:
+        if not self._has_header:
+            self._has_header = True
+            titles = [Cell(column.title, BOLD) for column in self._columns]
+            yield self._line(titles, paint(last_title, BOLD, self._colour))
 
     def _cells(self, event: Event) -> list[Cell]:
         alarm = YELLOW if event.type.lower() == "warning" else ""
@@ -102,7 +109,8 @@ class Table:
     def _line(self, cells: list[Cell], message: str) -> str:
         return f"{terminal.aligned(cells, self._widths, self._colour)}{GUTTER}{message}".rstrip()
 
-    def _stacked(self, cells: list[Cell], message: str, screen: int) -> Iterator[str]:
+    def _packed(self, cells: list[Cell], screen: int) -> Iterator[str]:
+        """For a terminal that is too narrow even for the columns."""
         *namespace, when, kind_of_event, reason, about, count = cells
         head = [cell._replace(text=cell.text.ljust(7)) for cell in (when, kind_of_event)] + [reason]
         if count.text != "1":
@@ -111,5 +119,3 @@ class Table:
         fits = width(" ".join(cell.text for cell in head + place)) <= screen
         for margin, part in [("", head + place)] if fits else [("", head), (_INDENT, place)]:
             yield margin + " ".join(paint(text, style, self._colour) for text, style, _ in part)
-        for line in terminal.wrapped(message, max(screen - len(_INDENT), 10)):
-            yield _INDENT + line

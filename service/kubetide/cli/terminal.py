@@ -1,7 +1,6 @@
 """Writing to a terminal or a pipe. Whatever came from an event or a server goes through `inert`."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TextIO
@@ -36,9 +35,9 @@ def width(text: str) -> int:
     return int(wcswidth(text))
 
 
-def columns() -> int | None:
+def columns(stream: TextIO) -> int | None:
     """None for a pipe, where lines are never wrapped."""
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    return os.get_terminal_size(stream.fileno()).columns or None if stream.isatty() else None
 
 
 def has_colour(stream: TextIO) -> bool:
@@ -85,4 +84,6 @@ def write(lines: Sequence[str]) -> None:
 
 def tell(text: str, style: str = DIM) -> None:
     """A remark on standard error, so that it never mixes with piped output."""
-    print(paint(f"kubetide: {inert(text)}", style, has_colour(sys.stderr)), file=sys.stderr)
+    room = columns(sys.stderr) or sys.maxsize
+    for line in wrapped(f"kubetide: {inert(text)}", room):
+        print(paint(line, style, has_colour(sys.stderr)), file=sys.stderr)
