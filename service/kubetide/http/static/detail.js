@@ -130,7 +130,7 @@ function shown(text) {
 
 function facts(row, event) {
   const when = (time) =>
-    time && [fullMoment(time), element("span", { class: "muted" }, ` ${age(time)}`)];
+    time && [`${fullMoment(time)} `, element("span", { class: "muted" }, `(${age(time)})`)];
   const source = { reporter: event?.reporter?.slice(0, 1024), host: event?.host?.slice(0, 1024) };
   const all = {
     Namespace: filterLink("namespace", row),
