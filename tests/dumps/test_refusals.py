@@ -54,6 +54,7 @@ BAD = {
     "no zone": (lines(event(lastTimestamp="2025-03-04T02:00:00")), "line 1", "is not an RFC"),
     "no time": ("kind: Event\nreason: Started\n", "line 1", "no timestamp"),
     "half a surrogate": (lines(event(message="\ud83d")), "line 1", "is invalid"),
+    "the same for an object": (lines(event(source="\ud83d")), "line 1", "is invalid"),
     "escapes in a key": (lines({"\x1b[2J\n": 1}), "line 1", r"\x1b[2J\n"),
     "Latin-1": (b"\xef\xbb\xbfa: 1\nb: caf\xe9\n", "line 2", "0xe9 is not UTF-8"),
     "UTF-16": (GOOD.encode("utf-16"), "line 1", "Save the file as UTF-8"),
@@ -119,7 +120,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.sampled_from([{}, event(), {"lastSeen": WORDS[5]}]), st.dictionaries(KEYS, VALUES))
 def test_a_document_of_any_shape_gives_events_or_a_refusal(base, changes):
     history = History(Converter())

@@ -64,17 +64,17 @@ class History:
 
     def add(self, saved: Saved) -> None:
         """Raises UnreadableEvent."""
-        record = _convert(saved, self._converter)
+        try:
+            record, content = _convert(saved, self._converter), _content(saved.event)
+        except UnicodeEncodeError:
+            raise UnreadableEvent("its text holds half of a surrogate pair") from None
         # The journal counts occurrences by name, and would take all nameless events for one.
         record.name = record.name or record.uid
 
         resource_version = 0
         with suppress(UnreadableEvent):
             resource_version = parse_revision(record.resource_version)
-        try:
-            version = _Version(record, resource_version, _content(saved.event))
-        except UnicodeEncodeError:
-            raise UnreadableEvent("its text holds half of a surrogate pair") from None
+        version = _Version(record, resource_version, content)
         self._events.setdefault((record.namespace, record.name, record.uid), []).append(version)
         self.versions_read += 1
 
