@@ -111,6 +111,8 @@ class ApiServer:
                 yield response
         except aiohttp.SocketTimeoutError:
             raise ApiError(f"the API server sent nothing for {silence:.0f} s") from None
+        except aiohttp.ClientPayloadError:
+            raise ApiError("cannot reach the API server: the connection broke") from None
         except aiohttp.ClientResponseError as error:
             # Its repr holds the request's headers.
             raise ApiError(f"cannot reach the API server: {error.message}") from None
