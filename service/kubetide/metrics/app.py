@@ -1,15 +1,33 @@
 """The application on the metrics port."""
 
+import asyncio
+import math
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 
-from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter
-from prometheus_client.aiohttp import make_aiohttp_handler
+from aiohttp import hdrs, web
+from prometheus_client import ProcessCollector
 
+from kubetide.core import times
+from kubetide.core.errors import Refusal
 from kubetide.core.upstream import Upstream
 from kubetide.feed.feed import Feed
-from kubetide.journal.journal import Journal
+from kubetide.journal.journal import Extent, Journal
 from kubetide.journal.writer import Commit
+from kubetide.metrics import families
+from kubetide.metrics.activity import Activity
+from kubetide.metrics.exposition import Exposition
+from kubetide.metrics.scrapers import Scrapers
+from kubetide.metrics.series import SeriesTable
+
+# Prometheus sends this with each scrape, and a person's curl does not.
+_SCRAPER_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
+# Well within a scrape's usual 10 s, since metrics are most wanted when the disk is in trouble.
+_EXTENT_SECONDS = 2
+# A subscriber's lag takes a look at each source.
+_LOOKS_PER_TURN = 1000
 
 
 class Metrics:
@@ -23,31 +41,79 @@ class Metrics:
         max_series: int,
         series_ttl: int,
     ) -> None:
+        self._journal = journal
+        self._upstream = upstream
         self._feed = feed
-        self._registry = CollectorRegistry()
-        self._events = Counter(
-            "kubetide_events",
-            "Occurrences of Kubernetes Events.",
-            ["namespace", "kind", "reason", "type"],
-            registry=self._registry,
-        )
-        journal.listeners.append(self._count)
+        self._started_at = time.monotonic()
+        self._table = SeriesTable(labels, max_series, series_ttl / times.SECOND)
+        self._activity = Activity(journal.retention.max_age)
+        self._scrapers = Scrapers()
+        self._process = ProcessCollector(registry=None)
+        journal.listeners.append(self._on_commit)
 
     def observe_call(self, method: str, code: str) -> None:
-        pass
+        self._activity.note_call(method, code, time.monotonic())
 
     def create_app(self) -> web.Application:
         app = web.Application()
-        app.router.add_get("/metrics", make_aiohttp_handler(self._registry))
+        app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         return app
 
-    def _count(self, commit: Commit) -> None:
-        if not commit.is_first_snapshot:
-            for each in commit.records:
-                labels = (each.namespace, each.regarding_kind, each.reason, each.type)
-                self._events.labels(*labels).inc(each.rise)
+    def _on_commit(self, commit: Commit) -> None:
+        self._activity.note_commit(commit, times.now())
+        if commit.records and not commit.is_first_snapshot:
+            self._table.count(commit.records, time.monotonic())
+
+    async def _scrape(self, request: web.Request) -> web.StreamResponse:
+        exposition = Exposition(",".join(request.headers.getall(hdrs.ACCEPT, ())))
+        response = web.StreamResponse(headers={hdrs.CONTENT_TYPE: exposition.content_type})
+        if request.method == hdrs.METH_HEAD:
+            return response
+        response.enable_compression()
+        extent, lags = await self._extent(), await self._lags()
+
+        now, activity = time.monotonic(), self._activity
+        scraper = request.transport if _SCRAPER_HEADER in request.headers else None
+        revealed_before = self._scrapers.revealed_before(scraper, now) if scraper else math.inf
+        series = self._table.current(now)
+        own = chain(
+            families.of_sources(self._upstream, self._journal, times.now()),
+            families.counters_from_start(
+                self._upstream, activity, revealed=self._started_at < revealed_before
+            ),
+            families.of_ingest(activity),
+            families.of_journal(self._journal, extent),
+            families.of_readers(lags, activity, revealed_before),
+            families.of_exporter(len(series), self._table.max_series),
+            self._process.collect(),
+        )
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            for piece in exposition.pieces(own, series, revealed_before):
+                await response.write(piece)
+                # Writing does not yield while the socket has room.
+                await asyncio.sleep(0)
+            await response.write_eof()
+            if scraper:
+                self._scrapers.served(scraper, now)
+        return response
+
+    async def _extent(self) -> Extent | None:
+        with suppress(Refusal, TimeoutError):
+            async with asyncio.timeout(_EXTENT_SECONDS):
+                return await self._journal.extent()
+        return None
+
+    async def _lags(self) -> list[int]:
+        subscriptions = list(self._feed.subscriptions)
+        step = max(1, _LOOKS_PER_TURN // len(self._upstream.sources))
+        lags: list[int] = []
+        for start in range(0, len(subscriptions), step):
+            lags += (each.lag() for each in subscriptions[start : start + step])
+            await asyncio.sleep(0)
+        return lags
 
     async def _healthz(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")

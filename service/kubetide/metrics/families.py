@@ -1,0 +1,176 @@
+"""The metrics about kubetide itself. docs/metrics.md lists them, and a test holds it to that."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from kubetide import __version__
+from kubetide.api.kubetide.v1 import SourceState
+from kubetide.core.times import SECOND
+from kubetide.core.upstream import Upstream
+from kubetide.journal.journal import Extent, Journal
+from kubetide.metrics.activity import Activity
+
+_Samples = Mapping[tuple[str, ...], float]
+_STATES = [state for state in SourceState if state is not SourceState.UNSPECIFIED]
+
+
+def _counter(name: str, text: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    family = CounterMetricFamily(f"kubetide_{name}", text, labels=labels)
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def _gauges(name: str, text: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    family = GaugeMetricFamily(f"kubetide_{name}", text, labels=labels)
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def _gauge(name: str, text: str, value: float | None) -> Metric:
+    return _gauges(name, text, (), {} if value is None else {(): value})
+
+
+def _label(source: str) -> str:
+    # To Prometheus, a label with an empty value is no label.
+    return source or "*"
+
+
+def events_heading() -> Metric:
+    return _counter("events_total", "Occurrences of Kubernetes Events.", (), {})
+
+
+def of_sources(upstream: Upstream, journal: Journal, now: int) -> Iterator[Metric]:
+    sources = upstream.sources.items()
+    yield _gauges(
+        "source_state",
+        "1 for the state that the source is in, and 0 for the others.",
+        ["source", "state"],
+        {
+            (_label(name), state.name.lower()): health.state is state
+            for name, health in sources
+            for state in _STATES
+        },
+    )
+    yield _gauges(
+        "source_stale",
+        "1 while the source's new events are not reaching readers.",
+        ["source"],
+        {(_label(n),): bool(journal.error) or upstream.is_stale(n, now) for n, _ in sources},
+    )
+    yield _gauges(
+        "source_last_contact_timestamp_seconds",
+        "When the API server was last heard. Absent if it never was.",
+        ["source"],
+        {
+            (_label(n),): health.last_contact / SECOND
+            for n, health in sources
+            if health.last_contact
+        },
+    )
+
+
+def counters_from_start(upstream: Upstream, activity: Activity, revealed: bool) -> Iterator[Metric]:
+    """These are born with the process, and a gap at startup comes before the first scrape."""
+
+    def counter(name: str, text: str, labels: Sequence[str], samples: _Samples) -> Metric:
+        return _counter(name, text, labels, samples if revealed else dict.fromkeys(samples, 0))
+
+    sources = upstream.sources.items()
+    yield counter(
+        "source_reconnects_total",
+        "Watches renewed or tried again. About one a minute is normal.",
+        ["source"],
+        {(_label(name),): health.reconnects for name, health in sources},
+    )
+    yield counter(
+        "source_relists_total",
+        "Lists made because a watch could not resume.",
+        ["source"],
+        {(_label(name),): health.relists for name, health in sources},
+    )
+    yield counter(
+        "source_gaps_total",
+        "Stretches in which events may have been missed.",
+        ["source", "cause"],
+        {(_label(name), "upstream"): activity.upstream_gaps[name] for name, _ in sources}
+        | {(_label(name), "reset"): activity.resets for name, _ in sources},
+    )
+    yield counter(
+        "source_unreadable_events_total",
+        "Events skipped because they could not be read.",
+        ["source"],
+        {(_label(name),): health.unreadable for name, health in sources},
+    )
+    yield counter(
+        "source_versions_total",
+        "Event versions stored, those from lists included.",
+        ["source"],
+        {(_label(name),): activity.versions[name] for name, _ in sources},
+    )
+    yield counter(
+        "journal_prunes_total",
+        "Steps of pruning, by the limit that called for them.",
+        ["cause"],
+        {(cause,): count for cause, count in activity.prunes.items()},
+    )
+
+
+def of_ingest(activity: Activity) -> Iterator[Metric]:
+    delays = activity.delays
+    buckets = [(str(float(bound)), count) for bound, count in delays.within.items()]
+    yield HistogramMetricFamily(
+        "kubetide_ingest_delay_seconds",
+        "Time from an event's last occurrence, by its writer's clock, until it was stored.",
+        buckets=[*buckets, ("+Inf", delays.count)],
+        sum_value=delays.micros / SECOND,
+    )
+
+
+def of_journal(journal: Journal, extent: Extent | None) -> Iterator[Metric]:
+    retention = journal.retention
+    yield _gauge("journal_writable", "0 while writes to the journal fail.", not journal.error)
+    yield _gauge("journal_size_bytes", "The size of its files.", extent.size if extent else None)
+    yield _gauge("journal_max_size_bytes", "The value of --max-size.", retention.max_size)
+    yield _gauge("journal_versions", "Event versions held.", extent.versions if extent else None)
+    yield _gauge(
+        "journal_oldest_timestamp_seconds",
+        "When the oldest version held was received. Absent if there is none.",
+        extent.oldest / SECOND if extent and extent.oldest else None,
+    )
+    yield _gauge(
+        "journal_retention_seconds", "The value of --retention.", retention.max_age / SECOND
+    )
+
+
+def of_readers(lags: Sequence[int], activity: Activity, revealed_before: float) -> Iterator[Metric]:
+    yield _gauge("subscribers", "Open watches, over gRPC and SSE.", len(lags))
+    yield _gauge(
+        "subscriber_max_lag_seconds",
+        "How far the slowest watch is behind the journal.",
+        max(lags, default=0) / SECOND,
+    )
+    yield _counter(
+        "rpcs_total",
+        "Finished gRPC and REST calls.",
+        ["method", "code"],
+        {
+            labels: calls.value if calls.born_at < revealed_before else 0
+            for labels, calls in activity.calls.items()
+        },
+    )
+
+
+def of_exporter(series: int, max_series: int) -> Iterator[Metric]:
+    yield _gauge("metrics_series", "Series of kubetide_events_total.", series)
+    yield _gauge("metrics_max_series", "The value of --metrics-max-series.", max_series)
+    yield _gauges(
+        "build_info",
+        "Always 1.",
+        ["version", "python_version"],
+        {(__version__, platform.python_version()): 1},
+    )
