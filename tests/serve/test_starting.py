@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from tests.support.messages import as_dict
-from tests.support.server import Kubetide
+from tests.support.server import Client, Kubetide
 from tests.support.stand_in import StandIn
 
 
@@ -127,6 +127,12 @@ def test_a_demo_never_mixes_with_a_cluster(demo, tmp_path):
         for server, cursor in ((real, demo.call("ListEvents").cursor), (demo, page.cursor)):
             with pytest.raises(grpc.RpcError, match="cursor: it is from another source"):
                 server.watch(cursor=cursor)
+
+
+def test_a_grpc_client_on_the_http_port_leaves_no_traceback(demo):
+    with pytest.raises(grpc.RpcError):
+        Client(demo.http).call("GetStatus")
+    assert "Traceback" not in demo.output()
 
 
 def test_logs_are_for_people_on_a_terminal_and_json_elsewhere(demo):

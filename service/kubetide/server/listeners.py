@@ -1,5 +1,6 @@
 """The server's three ports."""
 
+import logging
 import os
 import socket
 import ssl
@@ -7,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from kubetide.core.errors import StartupError
 from kubetide.server.settings import Address
@@ -15,6 +17,14 @@ from kubetide.server.settings import Address
 _HTTP_SHUTDOWN_SECONDS = 0.5
 # Room for a cursor or a page token with every namespace in it.
 _MAX_HTTP_LINE = 64 * 1024
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Any peer could fill the log with malformed requests, whose lines may also hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
 
 
 def listen(address: Address, flag: str) -> socket.socket:
