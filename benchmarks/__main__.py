@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+import pytest
 
 from benchmarks import programs, report
 from benchmarks.bench import Bench
@@ -73,7 +74,8 @@ def main(
                     with TemporaryDirectory(dir=temporary) as scratch:
                         figures += _run(Bench(name, scale, Path(scratch), journals, profiler))
                 rows += report.rows(name, figures)
-            except Exception:
+            # The test support tells of a missing tool by skipping, or in CI by failing.
+            except (Exception, pytest.skip.Exception, pytest.fail.Exception):
                 traceback.print_exc()
                 rows.append(report.failure(name))
                 failed = True

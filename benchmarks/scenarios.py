@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from benchmarks import cluster, delay, history, memory, throughput
+from benchmarks import client, cluster, delay, history, memory, page, throughput
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure
 
@@ -12,6 +12,11 @@ class Scenario(NamedTuple):
     run: Callable[[Bench], Iterable[Figure]]
     runs: int
     """Unless --runs is given. The long ones run once, to keep the whole to a few minutes."""
+
+
+def _client(bench: Bench) -> Iterable[Figure]:
+    """How fast the Python client reads a watch, and how soon the command line answers."""
+    return client.figures(bench.scaled(50_000))
 
 
 SCENARIOS = {
@@ -26,4 +31,6 @@ SCENARIOS = {
     "idle": Scenario(memory.idle, 1),
     "first-list": Scenario(memory.first_list, 1),
     "churn": Scenario(memory.churn, 1),
+    "client": Scenario(_client, 1),
+    "page": Scenario(page.page, 1),
 }
