@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import pytest
 
 from benchmarks import programs, report
 from benchmarks.bench import Bench
@@ -74,8 +73,7 @@ def main(
                     with TemporaryDirectory(dir=temporary) as scratch:
                         figures += _run(Bench(name, scale, Path(scratch), journals, profiler))
                 rows += report.rows(name, figures)
-            # The test support tells of a missing tool by skipping, or in CI by failing.
-            except (Exception, pytest.skip.Exception, pytest.fail.Exception):
+            except Exception:
                 traceback.print_exc()
                 rows.append(report.failure(name))
                 failed = True
