@@ -3,15 +3,24 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from benchmarks import client, cluster, delay, history, memory, page, throughput
+from benchmarks import client, cluster, delay, history, memory, page, scrape, throughput
 from benchmarks.bench import Bench
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, under
 
 
 class Scenario(NamedTuple):
     run: Callable[[Bench], Iterable[Figure]]
     runs: int
     """Unless --runs is given. The long ones run once, to keep the whole to a few minutes."""
+
+
+def _scrape(_: Bench) -> Iterable[Figure]:
+    """How long a scrape at the series cap holds up the event loop."""
+    found = scrape.measure()
+    yield Figure("Series", found["series"])
+    yield Figure("Hold during a scrape, median", found["median_hold_ms"], "ms")
+    yield Figure("Hold during a scrape, longest", found["longest_hold_ms"], "ms", under(20))
+    yield Figure("Counting an event", found["count_us_per_event"], "µs")
 
 
 def _client(bench: Bench) -> Iterable[Figure]:
@@ -31,6 +40,7 @@ SCENARIOS = {
     "idle": Scenario(memory.idle, 1),
     "first-list": Scenario(memory.first_list, 1),
     "churn": Scenario(memory.churn, 1),
+    "scrape": Scenario(_scrape, 1),
     "client": Scenario(_client, 1),
     "page": Scenario(page.page, 1),
 }
