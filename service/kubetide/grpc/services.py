@@ -1,6 +1,8 @@
-"""kubetide's own services. Each method is one of the feed's, which checks access."""
+"""kubetide's own services. Each method reads through the feed, which checks access."""
 
 from kubetide.api.kubetide import v1
+from kubetide.api.kubetide.argocd import v1 as argocd_v1
+from kubetide.feed.argocd import ArgoCdEvents
 from kubetide.feed.feed import Feed
 from kubetide.grpc.calls import Service, streaming, unary
 
@@ -12,4 +14,15 @@ def feed_services(feed: Feed, argocd_namespace: str) -> list[Service]:
         "SummarizeEvents": unary(v1.SummarizeEventsRequest, feed.summarize_events),
         "GetStatus": unary(v1.GetStatusRequest, feed.get_status),
     }
-    return [Service("kubetide.v1.EventService", events)]
+    argocd = ArgoCdEvents(feed, argocd_namespace)
+    application = unary(argocd_v1.ApplicationResourceEventsQuery, argocd.of_application)
+    application_set = unary(argocd_v1.ApplicationSetGetQuery, argocd.of_application_set)
+    project = unary(argocd_v1.ProjectQuery, argocd.of_project)
+    return [
+        Service("kubetide.v1.EventService", events),
+        Service("kubetide.argocd.v1.ApplicationService", {"ListResourceEvents": application}),
+        Service(
+            "kubetide.argocd.v1.ApplicationSetService", {"ListResourceEvents": application_set}
+        ),
+        Service("kubetide.argocd.v1.ProjectService", {"ListEvents": project}),
+    ]

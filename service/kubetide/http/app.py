@@ -1,75 +1,67 @@
 """The application on the HTTP port."""
 
-import asyncio
+import json
 from collections.abc import Callable
-from contextlib import aclosing
+from functools import cache
 
-import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from kubetide.access.guard import bearer_token
-from kubetide.api.kubetide import v1
 from kubetide.core.errors import Refusal
 from kubetide.feed.feed import Feed
-from kubetide.http import protojson
-from kubetide.http.errors import STATUSES, kubetide_error
+from kubetide.http import openapi
+from kubetide.http.calls import Endpoint
+from kubetide.http.errors import NotFound, WrongMethod, argocd_error, error_response, kubetide_error
+from kubetide.http.origins import require_local
 from kubetide.http.page import add_page_routes
-from kubetide.http.parameters import parse_query
+from kubetide.http.routes import ARGOCD_PREFIX, api_routes
+from kubetide.http.sending import Sender
 
-_METHODS = v1.KUBETIDE_V1_EVENT_SERVICE_PROTO_DESCRIPTOR.services_by_name[
-    "EventService"
-].methods_by_name
+# Event text is untrusted and private: no browser may guess it to be a page, embed it or keep it.
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def create_app(
     feed: Feed, *, argocd_namespace: str, local_only: bool, observe: Callable[[str, str], None]
 ) -> web.Application:
-    app = web.Application()
+    """`observe` is told each finished call's route and status name."""
+    routes, sender = api_routes(feed, argocd_namespace), Sender()
 
-    def add(path, name, answer):
-        method = _METHODS[name]
+    @web.middleware
+    async def refuse_in_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if local_only:
+                require_local(request)
+            return await handler(request)
+        except web.HTTPNotFound:
+            refusal: Refusal = NotFound(f"there is no such route; {openapi.PATH} lists them")
+        except web.HTTPMethodNotAllowed:
+            refusal = WrongMethod("this route answers only GET")
+        except Refusal as error:
+            refusal = error
+        is_argocd = request.path.startswith(ARGOCD_PREFIX)
+        return error_response(refusal, argocd_error if is_argocd else kubetide_error)
 
-        async def handle(request):
-            status = "OK"
-            token = bearer_token(request.headers.get("Authorization"))
-            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-            try:
-                data = parse_query(method.input_type, request.query.items())
-                message = getattr(v1, method.input_type.name).FromString(data)
-                if name != "WatchEvents":
-                    parsed = protojson.parse(method.output_type, await answer(message, token))
-                    body = b"".join(protojson.pieces(parsed))
-                    return web.Response(body=body, content_type="application/json")
-                if last := request.headers.get("Last-Event-ID"):
-                    message.cursor, message.earliest = last, False
-                async with aclosing(answer(message, token)) as steps:
-                    async for step in steps:
-                        await response.prepare(request)
-                        parsed = protojson.parse(method.output_type, step)
-                        body = b"".join(protojson.pieces(parsed))
-                        await response.write(
-                            b"id: %s\ndata: %s\n\n" % (parsed.cursor.encode(), body)
-                        )
-            except Refusal as refusal:
-                status = refusal.code
-                if not response.prepared:
-                    return web.json_response(kubetide_error(refusal), status=STATUSES[status].http)
-                error = msgspec.json.encode(kubetide_error(refusal))
-                await response.write(b"event: error\ndata: %s\n\n" % error)
-            except ConnectionError:
-                status = "CANCELLED"
-            except asyncio.CancelledError:
-                status = "CANCELLED"
-                raise
-            finally:
-                observe(f"GET {path}", status)
-            return response
+    @cache
+    def document() -> bytes:
+        return json.dumps(openapi.document(routes), indent=1).encode()
 
-        app.router.add_get(path, handle, allow_head=False)
+    async def serve_document(_: web.Request) -> web.Response:
+        return web.Response(body=document(), content_type="application/json")
 
-    add("/v1/events", "ListEvents", feed.list_events)
-    add("/v1/events/watch", "WatchEvents", feed.watch_events)
-    add("/v1/summary", "SummarizeEvents", feed.summarize_events)
-    add("/v1/status", "GetStatus", feed.get_status)
+    app = web.Application(middlewares=[refuse_in_json])
+    app.on_response_prepare.append(_add_headers)
+    for route in routes:
+        app.router.add_get(route.path, Endpoint(route, sender, observe).handle, allow_head=False)
+    app.router.add_get(openapi.PATH, serve_document)
     add_page_routes(app)
     return app
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)

@@ -1,6 +1,10 @@
-"""gRPC's statuses as HTTP errors."""
+"""Refusals as HTTP errors."""
 
+import json
+from collections.abc import Callable
 from typing import NamedTuple
+
+from aiohttp import web
 
 from kubetide.core.errors import Refusal
 
@@ -24,6 +28,15 @@ STATUSES = {
     "UNAUTHENTICATED": Status(16, 401),
 }
 
+_HEADERS = {
+    "UNAUTHENTICATED": {"WWW-Authenticate": "Bearer"},
+    "UNIMPLEMENTED": {"Allow": "GET"},
+    "RESOURCE_EXHAUSTED": {"Retry-After": "1"},
+    "UNAVAILABLE": {"Retry-After": "1"},
+}
+
+ErrorShape = Callable[[Refusal], bytes]
+
 
 class NotFound(Refusal):
     code = "NOT_FOUND"
@@ -37,9 +50,20 @@ class Internal(Refusal):
     code = "INTERNAL"
 
 
-def kubetide_error(refusal: Refusal) -> dict[str, str | int]:
-    return {"code": STATUSES[refusal.code].number, "status": refusal.code, "message": str(refusal)}
+def kubetide_error(refusal: Refusal) -> bytes:
+    number = STATUSES[refusal.code].number
+    return json.dumps({"code": number, "status": refusal.code, "message": str(refusal)}).encode()
 
 
-def argocd_error(refusal: Refusal) -> dict[str, str | int]:
-    return {"error": str(refusal), "code": STATUSES[refusal.code].number, "message": str(refusal)}
+def argocd_error(refusal: Refusal) -> bytes:
+    number = STATUSES[refusal.code].number
+    return json.dumps({"error": str(refusal), "code": number, "message": str(refusal)}).encode()
+
+
+def error_response(refusal: Refusal, shape: ErrorShape) -> web.Response:
+    return web.Response(
+        status=STATUSES[refusal.code].http,
+        headers=_HEADERS.get(refusal.code),
+        content_type="application/json",
+        body=shape(refusal) + b"\n",
+    )

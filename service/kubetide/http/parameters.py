@@ -1,15 +1,74 @@
-"""The query parameters of a request message, and the message that a query spells."""
+"""The parameters of a request message, and the message that a URL spells."""
 
+import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any, NamedTuple
 
+from betterproto2.casing import snake_case
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
-from google.protobuf.message_factory import GetMessageClass
 
+from kubetide.api.kubetide.v1 import EventFilter, GroupBy
 from kubetide.core.errors import InvalidArgument
 from kubetide.http.protojson import DURATION, TIMESTAMP
+
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_DURATION = r"^([0-9]{1,12}(?:\.[0-9]{1,9})?)([smhd])$"
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_GROUPINGS = {each.name.lower(): each for each in GroupBy if each is not GroupBy.UNSPECIFIED}
+
+
+def _text(text: str) -> str:
+    # A byte that is not UTF-8 arrives as a lone surrogate, which protobuf cannot hold.
+    text.encode()
+    return text
+
+
+def _time(text: str) -> datetime:
+    if not _RFC_3339.fullmatch(text.upper()):
+        raise ValueError
+    return datetime.fromisoformat(text.upper()).astimezone(UTC)
+
+
+def _duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(_DURATION, text)):
+        raise ValueError
+    return timedelta(seconds=float(found[1]) * _UNIT_SECONDS[found[2]])
+
+
+class Spelling(NamedTuple):
+    """How a URL writes one type of value."""
+
+    parse: Callable[[str], object]
+    wanted: str
+    schema: Mapping[str, object]
+
+
+_SPELLINGS: dict[int | str, Spelling] = {
+    FieldDescriptor.TYPE_STRING: Spelling(_text, "UTF-8 text", {"type": "string"}),
+    FieldDescriptor.TYPE_INT32: Spelling(int, "a whole number", {"type": "integer", "minimum": 0}),
+    FieldDescriptor.TYPE_BOOL: Spelling(
+        lambda text: {"true": True, "false": False}[text.lower()],
+        "true or false",
+        {"type": "boolean"},
+    ),
+    TIMESTAMP: Spelling(
+        _time,
+        "an RFC 3339 time such as 2026-01-31T09:00:00Z (a URL writes + as %2B)",
+        {"type": "string", "format": "date-time"},
+    ),
+    DURATION: Spelling(
+        _duration, "a duration such as 60s, 5m, 1h or 1d", {"type": "string", "pattern": _DURATION}
+    ),
+    "kubetide.v1.GroupBy": Spelling(
+        lambda text: _GROUPINGS[text.lower()],
+        f"one of {', '.join(_GROUPINGS)}",
+        {"type": "string", "enum": [*_GROUPINGS]},
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -19,19 +78,22 @@ class Parameter:
     side: str = ""
     """`include` or `exclude`, for a field of an EventFilter."""
 
+    @property
+    def spelling(self) -> Spelling:
+        named_type = self.field.message_type or self.field.enum_type
+        return _SPELLINGS[named_type.full_name if named_type else self.field.type]
 
-def parameters_of(kind: Descriptor) -> dict[str, Parameter]:
-    found = []
-    for field in kind.fields:
-        if field.name in ("include", "exclude"):
-            prefix = "exclude_" if field.name == "exclude" else ""
-            found += [
-                Parameter(prefix + _singular(each), each, field.name)
-                for each in field.message_type.fields
-            ]
-        else:
-            found.append(Parameter(_singular(field), field))
-    return {parameter.name: parameter for parameter in found}
+    def parse(self, texts: list[str]) -> Any:
+        if len(texts) > 1 and not self.field.is_repeated:
+            raise InvalidArgument(self.name, "it can be given only once")
+        values = []
+        for text in texts:
+            try:
+                values.append(self.spelling.parse(text))
+            except (ValueError, KeyError, OverflowError):
+                problem = f"{text[:64]!r} is not {self.spelling.wanted}"
+                raise InvalidArgument(self.name, problem) from None
+        return values if self.field.is_repeated else values[0]
 
 
 def _singular(field: FieldDescriptor) -> str:
@@ -39,34 +101,55 @@ def _singular(field: FieldDescriptor) -> str:
     return field.name.removesuffix("s") if is_plural else field.name
 
 
-def parse_query(kind: Descriptor, query: Iterable[tuple[str, str]]) -> bytes:
-    parameters = parameters_of(kind)
-    request: Any = GetMessageClass(kind)()
-    given: dict[str, list[str]] = {}
-    for name, text in query:
-        if name not in parameters:
-            raise InvalidArgument(name[:64], "there is no such parameter")
-        given.setdefault(name, []).append(text)
-    for name, texts in given.items():
-        parameter = parameters[name]
-        field, target = parameter.field, request
-        if parameter.side == "include":
-            target = request.include[0] if request.include else request.include.add()
-        elif parameter.side:
-            target = request.exclude.add()
-        try:
-            if field.is_repeated:
-                getattr(target, field.name).extend(texts)
-            elif field.message_type:
-                getattr(target, field.name).FromJsonString(texts[0])
-            elif field.enum_type:
-                setattr(target, field.name, "GROUP_BY_" + texts[0].upper())
-            elif field.type == field.TYPE_BOOL:
-                setattr(target, field.name, texts[0] == "true")
-            elif field.type == field.TYPE_INT32:
-                setattr(target, field.name, int(texts[0]))
-            else:
-                setattr(target, field.name, texts[0])
-        except ValueError as error:
-            raise InvalidArgument(name, str(error)) from None
-    return request.SerializeToString()
+@cache
+def parameters_of(kind: Descriptor) -> Mapping[str, Parameter]:
+    found = []
+    for field in kind.fields:
+        if field.message_type is EventFilter.DESCRIPTOR:
+            prefix = "exclude_" if field.name == "exclude" else ""
+            found += [
+                Parameter(prefix + _singular(each), each, field.name)
+                for each in EventFilter.DESCRIPTOR.fields
+            ]
+        else:
+            found.append(Parameter(_singular(field), field))
+    return {parameter.name: parameter for parameter in found}
+
+
+class Arguments:
+    """What a URL says: the keyword arguments of a request message."""
+
+    def __init__(self, kind: Descriptor, pairs: Iterable[tuple[str, str]]) -> None:
+        self.values: dict[str, Any] = {}
+        self.spelt_as: dict[str, str] = {}
+        """For a field as the feed's refusals name it, the name that the caller used."""
+        parameters = parameters_of(kind)
+        given: dict[str, list[str]] = {}
+        for name, text in pairs:
+            if name not in parameters:
+                raise _unknown(name[:64], parameters)
+            given.setdefault(name, []).append(text)
+        for name, texts in given.items():
+            self._set(parameters[name], parameters[name].parse(texts))
+
+    def _set(self, parameter: Parameter, value: Any) -> None:
+        place = parameter.field.name
+        if parameter.side:
+            filters = self.values.setdefault(parameter.side, [])
+            # An event must pass every include, and any one exclude is enough to leave it out.
+            if not filters or parameter.side == "exclude":
+                filters.append(EventFilter())
+            setattr(filters[-1], place, value)
+            place = f"{parameter.side}[{len(filters) - 1}].{place}"
+        else:
+            self.values[snake_case(place)] = value
+        self.spelt_as[place] = parameter.name
+
+    def respell(self, refusal: InvalidArgument) -> InvalidArgument:
+        field, _, problem = str(refusal).partition(": ")
+        return InvalidArgument(self.spelt_as.get(field, field), problem)
+
+
+def _unknown(name: str, known: Iterable[str]) -> InvalidArgument:
+    hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
+    return InvalidArgument(name, f"there is no such parameter{hint}")

@@ -4,14 +4,19 @@ Protobuf's C runtime parses, and this walks the result. Protobuf's own printer t
 as long, cannot pause, and writes a Struct's 5 as 5.0. A test holds the two equal otherwise.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
+
+from kubetide.api.kubetide.v1 import Event, WatchEventsResponse
 
 STRUCT = "google.protobuf.Struct"
 TIMESTAMP = "google.protobuf.Timestamp"
@@ -19,9 +24,20 @@ DURATION = "google.protobuf.Duration"
 
 # No int64, the widest whole number in Kubernetes, is larger.
 _LARGEST_WHOLE = 2.0**63
+# JSON lets these stand, but terminals obey some, and some SSE readers end a line at others.
+_UNSAFE = re.compile("[\x80-\x9f\u2028\u2029]")
+# Live subscribers all want the same few events. Larger ones are rare, and are not remembered.
+_REMEMBERED_EVENTS = 2048
+_REMEMBERED_EVENT_BYTES = 4096
 
 _Convert = Callable[[Any], Any]
-_encode = msgspec.json.Encoder().encode
+
+
+def _encode(value: Any) -> bytes:
+    data = msgspec.json.encode(value)
+    if data.isascii():
+        return data
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
 
 def _value(value: Any) -> Any:
@@ -99,22 +115,84 @@ def _object(message: Any, fields: list[_Field]) -> dict[str, Any]:
 
 
 def _message_converter(kind: Descriptor) -> _Convert:
-    fields = _fields(kind) if kind.full_name not in _WELL_KNOWN else []
-    return _WELL_KNOWN.get(kind.full_name) or (lambda message: _object(message, fields))
+    if kind.full_name in _WELL_KNOWN:
+        return _WELL_KNOWN[kind.full_name]
+    fields = _fields(kind)
+    return lambda message: _object(message, fields)
 
 
-def parse(kind: Descriptor, data: bytes) -> Any:
-    return GetMessageClass(kind).FromString(data)
+def _unparsed_events_class() -> Any:
+    """A message that has only a response's `events`, each left as bytes."""
+    number = WatchEventsResponse.DESCRIPTOR.fields_by_name["events"].number
+    file = FileDescriptorProto(name="unparsed.proto", syntax="proto3")
+    file.message_type.add(name="Unparsed").field.add(
+        name="events", number=number, type="TYPE_BYTES", label="LABEL_REPEATED"
+    )
+    pool = DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return GetMessageClass(pool.FindMessageTypeByName("Unparsed"))
 
 
-def pieces(message: Any) -> Iterator[bytes]:
-    """Gives one line of JSON, with each item of a list at the top level as a piece of its own."""
-    fields = _fields(message.DESCRIPTOR)
-    lists = [field for field in fields if field.is_repeated]
-    yield b"{"
-    for field in lists:
-        yield _encode(field.json_name) + b":["
-        for index, item in enumerate(getattr(message, field.name)):
-            yield b"," * bool(index) + _encode(field.convert(item) if field.convert else item)
-        yield b"],"
-    yield _encode(_object(message, [field for field in fields if not field.is_repeated]))[1:]
+_Unparsed = _unparsed_events_class()
+_Event: Any = GetMessageClass(Event.DESCRIPTOR)
+_convert_event = _message_converter(Event.DESCRIPTOR)
+
+
+def _event_json(event: bytes) -> bytes:
+    return _encode(_convert_event(_Event.FromString(event)))
+
+
+_remembered_event_json = lru_cache(_REMEMBERED_EVENTS)(_event_json)
+
+
+class Answer:
+    """A response from the feed. Its events are parsed one at a time, as they are written."""
+
+    def __init__(self, kind: Descriptor, data: bytes) -> None:
+        self.size = len(data)
+        self._events: list[bytes] = []
+        if "events" in kind.fields_by_name:
+            unparsed = _Unparsed.FromString(data)
+            self._events = [*unparsed.events]
+            unparsed.ClearField("events")
+            # The other fields were kept, as unknown ones.
+            data = unparsed.SerializeToString()
+        self.rest: Any = GetMessageClass(kind).FromString(data)
+
+    def pieces(self) -> Iterator[bytes]:
+        """One line of JSON. No piece holds more than one item of a list at the top level."""
+        yield b"{"
+        for index, (name, value) in enumerate(self._members()):
+            yield b"%s%s:" % (b"," if index else b"", _encode(name))
+            if isinstance(value, bytes):
+                yield value
+                continue
+            yield b"["
+            yield next(value, b"")
+            for item in value:
+                yield b"," + item
+            yield b"]"
+        yield b"}"
+
+    def _members(self) -> Iterator[tuple[str, bytes | Iterator[bytes]]]:
+        if self.rest.DESCRIPTOR.full_name == STRUCT:
+            for name, value in sorted(self.rest.fields.items()):
+                if value.HasField("list_value"):
+                    yield name, map(_encode, map(_value, value.list_value.values))
+                else:
+                    yield name, _encode(_value(value))
+            return
+        for field in _fields(self.rest.DESCRIPTOR):
+            if field.name == "events":
+                yield field.json_name, self._events_json()
+            elif field.is_repeated and field.convert:
+                items = getattr(self.rest, field.name)
+                yield field.json_name, map(_encode, map(field.convert, items))
+            else:
+                for name, value in _object(self.rest, [field]).items():
+                    yield name, _encode(value)
+
+    def _events_json(self) -> Iterator[bytes]:
+        for event in self._events:
+            is_small = len(event) <= _REMEMBERED_EVENT_BYTES
+            yield _remembered_event_json(event) if is_small else _event_json(event)

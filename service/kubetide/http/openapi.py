@@ -1,0 +1,170 @@
+"""The OpenAPI document, made from the route table, the protos and Kubernetes' own schema."""
+
+import json
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+
+from kubetide import __version__
+from kubetide.api.kubetide.v1 import Gap
+from kubetide.core.kubernetes_versions import NEWEST, OLDEST
+from kubetide.http.calls import LAST_EVENT_ID
+from kubetide.http.comments import comment_on
+from kubetide.http.errors import STATUSES
+from kubetide.http.parameters import Parameter, parameters_of
+from kubetide.http.protojson import DURATION, STRUCT, TIMESTAMP
+from kubetide.http.routes import ARGOCD_PREFIX, Route
+
+Json = dict[str, Any]
+
+PATH = "/openapi.json"
+
+_TEXT = {"type": "string"}
+_CODE = {"type": "integer", "description": "The number of the gRPC status."}
+_SCALARS: dict[int, Json] = {
+    FieldDescriptor.TYPE_STRING: _TEXT,
+    FieldDescriptor.TYPE_BOOL: {"type": "boolean"},
+    FieldDescriptor.TYPE_INT32: {"type": "integer", "format": "int32"},
+    FieldDescriptor.TYPE_INT64: {"type": "string", "format": "int64", "pattern": "^-?[0-9]+$"},
+}
+_FILTER_NOTES = {
+    "include": "Selects events with any of these values. ",
+    "exclude": "Leaves out events with any of these values. ",
+}
+_STREAM = (
+    "Server-sent events. A message has no event name: its `id` is the cursor, and its `data` has "
+    "this schema. A refusal in mid-stream is an event named `error`, whose `data` is an Error."
+)
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _array(items: object) -> Json:
+    return {"type": "array", "items": items}
+
+
+def _record(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": [*properties]}
+
+
+def _response(description: str, media_type: str, schema: Json) -> Json:
+    return {"description": description, "content": {media_type: {"schema": schema}}}
+
+
+_WELL_KNOWN: dict[str, Json] = {
+    TIMESTAMP: {"type": "string", "format": "date-time"},
+    DURATION: {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?s$"},
+    STRUCT: _ref("KubernetesEvent"),
+}
+
+
+class _Schemas(dict[str, Json]):
+    """The document's named schemas. A message is added when it is first referred to."""
+
+    def of_message(self, kind: Descriptor) -> Json:
+        if kind.full_name in _WELL_KNOWN:
+            return _WELL_KNOWN[kind.full_name]
+        if kind.name not in self:
+            self[kind.name] = {
+                "type": "object",
+                "description": comment_on(kind),
+                "properties": {field.json_name: self._of_field(field) for field in kind.fields},
+                "required": [field.json_name for field in kind.fields if not field.has_presence],
+            }
+        return _ref(kind.name)
+
+    def _of_field(self, field: FieldDescriptor) -> Json:
+        if field.message_type:
+            schema = self.of_message(field.message_type)
+        elif field.enum_type:
+            # Not `enum`: a generated client would then fail on a value that a later release adds.
+            schema = _TEXT | {"examples": [value.name for value in field.enum_type.values[1:]]}
+        else:
+            schema = _SCALARS[field.type]
+        schema = _array(schema) if field.is_repeated else schema
+        return schema | {"description": comment_on(field)}
+
+
+def _fixed_schemas() -> _Schemas:
+    merged = json.loads(resources.files(__package__).joinpath("kubernetes_event.json").read_bytes())
+    about = f"A core/v1 Event, with the fields of Kubernetes {OLDEST} to {NEWEST}, and any others."
+    schemas = _Schemas(
+        KubernetesEvent=merged["schema"] | {"description": about},
+        Error=_record(code=_CODE, status=_TEXT | {"examples": [*STATUSES]}, message=_TEXT),
+        ArgoCdError=_record(error=_TEXT, code=_CODE, message=_TEXT),
+    )
+    metadata = {
+        "remainingItemCount": {"type": "integer", "description": "Older events that did not fit."},
+        "gaps": _array(schemas.of_message(Gap.DESCRIPTOR)),
+        "stale": {"type": "boolean", "description": "The API server is not being heard."},
+    }
+    schemas["EventList"] = _record(
+        metadata={"type": "object", "properties": metadata}, items=_array(_ref("KubernetesEvent"))
+    )
+    return schemas
+
+
+def _parameter(parameter: Parameter, path: str) -> Json:
+    schema, in_path = parameter.spelling.schema, f"{{{parameter.name}}}" in path
+    return {
+        "name": parameter.name,
+        "in": "path" if in_path else "query",
+        "required": in_path,
+        "description": _FILTER_NOTES.get(parameter.side, "") + comment_on(parameter.field),
+        "schema": _array(schema) if parameter.field.is_repeated else schema,
+    }
+
+
+def _operation(route: Route, schemas: _Schemas) -> Json:
+    method, is_argocd = route.method, route.path.startswith(ARGOCD_PREFIX)
+    service = method.containing_service.name
+    parameters = [
+        _parameter(each, route.path) for each in parameters_of(method.input_type).values()
+    ]
+    result = _ref("EventList") if is_argocd else schemas.of_message(method.output_type)
+    success = _response("The answer.", "application/json", result)
+    if method.server_streaming:
+        success = _response(_STREAM, "text/event-stream", result)
+        about = "A cursor to resume from. It wins over `cursor` and `earliest`."
+        parameters.append(
+            {"name": LAST_EVENT_ID, "in": "header", "description": about, "schema": _TEXT}
+        )
+    error = _ref("ArgoCdError" if is_argocd else "Error")
+    return {
+        "operationId": f"{service}_{method.name}",
+        "tags": [service],
+        "description": comment_on(method),
+        "parameters": parameters,
+        "responses": {
+            "200": success,
+            "default": _response("A refusal, with its HTTP status.", "application/json", error),
+        },
+    }
+
+
+def _open_operation(name: str, description: str, media_type: str, schema: Json) -> Json:
+    responses = {"200": _response(description, media_type, schema)}
+    return {"operationId": name, "security": [], "responses": responses}
+
+
+def document(routes: Sequence[Route]) -> Json:
+    schemas = _fixed_schemas()
+    file = {"name": "file", "in": "path", "required": True, "schema": _TEXT}
+    operations = {route.path: _operation(route, schemas) for route in routes} | {
+        PATH: _open_operation("OpenApi", "This document.", "application/json", {"type": "object"}),
+        "/": _open_operation("Page", "The web page.", "text/html", _TEXT),
+        "/static/{file}": _open_operation("PageFile", "A file of the web page.", "*/*", _TEXT)
+        | {"parameters": [file]},
+    }
+    token = {"type": "http", "scheme": "bearer", "description": "Needed with --auth kubernetes."}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "kubetide", "version": __version__},
+        "security": [{"token": []}, {}],
+        "paths": {path: {"get": operation} for path, operation in operations.items()},
+        "components": {"schemas": schemas, "securitySchemes": {"token": token}},
+    }

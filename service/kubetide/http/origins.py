@@ -1,0 +1,39 @@
+"""Keeps other sites' pages away from a server that trusts whoever can reach it on loopback."""
+
+import ipaddress
+import re
+
+from aiohttp import web
+
+from kubetide.core.errors import PermissionDenied
+
+# Any port will do, since a tunnel changes it.
+_HOST = re.compile(r"(?:\[(?P<bracketed>[^]]+)]|(?P<plain>[^:]+))(?::[0-9]+)?")
+
+
+def _is_loopback(host: str) -> bool:
+    if not (found := _HOST.fullmatch(host)):
+        return False
+    name = found["bracketed"] or found["plain"]
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name == "localhost"
+
+
+def require_local(request: web.Request) -> None:
+    # A site can point its own name at 127.0.0.1, and its page is then of the same origin as we.
+    host = request.headers.get("Host", "").lower()
+    if not _is_loopback(host):
+        raise PermissionDenied(
+            f"the Host is {host[:64]!r}, and with --auth none on loopback it must be localhost "
+            "or a loopback address"
+        )
+    # With no CORS headers a page cannot read an answer, but it could time one, or hold watches
+    # open. A link from another site still works.
+    origin = request.headers.get("Origin")
+    site, destination = (request.headers.get(f"Sec-Fetch-{each}") for each in ("Site", "Dest"))
+    if (origin is not None and origin.lower().partition("://")[2] != host) or (
+        site in ("cross-site", "same-site") and destination != "document"
+    ):
+        raise PermissionDenied("a page from another origin may not call this server")
