@@ -164,6 +164,21 @@ async def test_an_idle_streams_cursor_moves_past_what_it_filters_out(replica):
     assert (await replica.backlog(cursor=heartbeat.cursor))[0] == []
 
 
+async def test_only_a_subscriber_with_something_waiting_lags(replica, monkeypatch):
+    monkeypatch.setattr(feed, "HEARTBEAT_SECONDS", 60)
+    await replica.list_at(10)
+    async with aclosing(replica.responses(include=in_namespaces("a"))) as responses:
+        await anext(responses)
+        (subscription,) = replica.feed.subscriptions
+        waiting = asyncio.ensure_future(anext(responses))
+        await replica.append(at(11, "b"))
+        assert subscription.lag() == 0
+        await replica.append(at(12))
+        await waiting
+        await replica.append(at(13))
+        assert subscription.lag() > 0
+
+
 async def test_a_list_reports_the_gaps_that_its_window_overlaps(replica, monkeypatch):
     start = times.now() // times.SECOND
     for revision, seconds in ((10, 0), (20, 600)):

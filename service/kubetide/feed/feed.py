@@ -97,7 +97,7 @@ class Feed:
                     # Sending does not yield while the socket has room.
                     await asyncio.sleep(0)
                 else:
-                    subscription.skip_to(await self._wakeups.wait(namespaces, heartbeat_at))
+                    await subscription.sleep(self._wakeups, heartbeat_at)
         finally:
             self.subscriptions.remove(subscription)
 
@@ -127,7 +127,7 @@ class Feed:
         elif request.earliest:
             subscription.start_at_earliest()
         else:
-            subscription.skip_to(self._journal.coverage)
+            subscription.start_now()
         self.subscriptions.add(subscription)
         return subscription
 

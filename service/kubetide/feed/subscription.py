@@ -10,6 +10,7 @@ from kubetide.core.errors import Unavailable
 from kubetide.feed import gaps
 from kubetide.feed.scope import Scope
 from kubetide.feed.tail import Tail
+from kubetide.feed.wakeups import Wakeups
 from kubetide.journal.replay import BATCH_BYTES, Replay
 
 
@@ -27,6 +28,7 @@ class Subscription:
         self._omit_object = omit_object
         self._opened_at = self._reached_at = times.now()
         self._untold: list[Gap] = []
+        self._asleep = False
         self._enter(self._journal.coverage.current, from_start=False)
 
     def _enter(self, era: Era, *, from_start: bool) -> None:
@@ -39,6 +41,9 @@ class Subscription:
         self._holes_seen: tuple[Hole, ...] | None = None
         # What a cursor's issuer had seen, while that is more than this replica has.
         self._unconfirmed: Sightings | None = None
+
+    def start_now(self) -> None:
+        self._skip_to(self._journal.coverage)
 
     def start_at_earliest(self) -> None:
         era = self._journal.coverage.eras[0]
@@ -77,12 +82,18 @@ class Subscription:
 
     def lag(self) -> int:
         """How long ago the last version passed was received, or 0 with nothing waiting."""
-        if self.is_live():
+        if self._asleep or self.is_live():
             return 0
         return max(0, times.now() - (self._reached_at or self._opened_at))
 
-    def skip_to(self, coverage: Coverage) -> None:
-        """For when nothing that this subscriber wants lies between its place and there."""
+    async def sleep(self, wakeups: Wakeups, deadline: float) -> None:
+        """Only when live. Commits that do not wake it hold nothing that it wants."""
+        self._asleep = True
+        uneventful = await wakeups.wait(self._scope.selector.confined_to, deadline)
+        self._asleep = False
+        self._skip_to(uneventful)
+
+    def _skip_to(self, coverage: Coverage) -> None:
         era = coverage.era(self._era)
         for name in self._scope.sources:
             self._move(name, era.source(name).position)
