@@ -11,10 +11,10 @@ PIN = $(BIN)/uv pip compile pyproject.toml --quiet --extra=dev --universal --pyt
 	--no-annotate --custom-compile-command="make pins" --output-file=constraints.txt
 LOWEST = $(VENV)-lowest
 
-.PHONY: help run test lint format generate cluster pins test-lowest test-newest
+.PHONY: help run test test-go soak bench lint compatibility format generate cluster pins test-lowest test-newest
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "PYTHON and VENV choose the interpreter and the virtual environment."
 	@echo "ARGS goes to the command, as in: make test ARGS='-k cursor'"
@@ -24,6 +24,19 @@ run: $(VENV)/.runtime ## Install kubetide and serve the demo, with no cluster
 
 test: $(VENV)/.dev ## Run the tests, against a real API server
 	$(BIN)/$(PYTEST) $(ARGS)
+
+test-go: $(VENV)/.dev ## Test the Go example, and check the benchmarks' Go programs
+	$(BIN)/pytest -m go $(ARGS)
+	cd benchmarks/go && test -z "$$(gofmt -l .)" && go vet ./... && go test ./...
+
+soak: $(VENV)/.dev ## Check the promises of a watch over long schedules of faults
+	$(BIN)/pytest --numprocesses=2 -m soak $(ARGS)
+
+bench: $(VENV)/.dev ## Measure, beside Go and plain Python; needs Go and an idle machine
+	$(BIN)/python -m benchmarks $(ARGS)
+
+compatibility: $(VENV)/.dev ## Check the protos and the Python API against the last release
+	$(BIN)/python -m scripts.check_compatibility
 
 lint: $(VENV)/.dev ## Check style, types, layers and protos
 	$(BIN)/ruff check

@@ -132,7 +132,7 @@ def normalise(obj: Json, revision: int | None = None) -> Record:
     """
     try:
         event = msgspec.convert(obj, _CoreEvent)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise UnreadableEvent(str(error)) from None
     obj["metadata"].pop("managedFields", None)
     # The items of a list come without these two.
