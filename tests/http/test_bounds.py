@@ -1,0 +1,132 @@
+"""Large answers and bad readers, on a feed in the test's own event loop."""
+
+import asyncio
+import ctypes
+import json
+import socket
+import struct
+import sys
+
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.struct_pb2 import Struct
+
+from kubetide.api.kubetide.argocd.v1 import ApplicationResourceEventsQuery
+from kubetide.core import wire
+from kubetide.feed import argocd, feed
+from kubetide.feed.argocd import ArgoCdEvents
+from kubetide.http import sending
+from kubetide.http.app import create_app
+from tests.support.events import make_event
+from tests.support.in_process import open_replica
+from tests.support.waiting import eventually
+
+COUNT = 600
+SO_ATTACH_FILTER = 26
+
+
+@pytest.fixture
+async def client(tmp_path):
+    async with open_replica(tmp_path / "journal.db") as replica:
+        events = [
+            make_event(f"e{n:04}", n + 1, at=1_800_000_000 + n, message="x" * 10_000)
+            for n in range(COUNT)
+        ]
+        await replica.list_at(COUNT, *events)
+        calls = []
+        app = create_app(
+            replica.feed,
+            argocd_namespace="argocd",
+            local_only=True,
+            observe=lambda *call: calls.append(call),
+        )
+        async with TestClient(TestServer(app)) as client:
+            client.feed, client.calls = replica.feed, calls
+            yield client
+
+
+async def subscribe(client, query):
+    peer = socket.create_connection((client.host, client.port))
+    peer.sendall(f"GET /v1/events/watch?{query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+    await eventually(lambda: client.feed.subscriptions, "the watch to open")
+    return peer
+
+
+async def test_an_argocd_list_too_large_gives_the_newest_and_counts_the_rest(client):
+    query = ApplicationResourceEventsQuery(name="app", resource_name="web-0")
+    size = len(await ArgoCdEvents(client.feed, "argocd").of_application(query, None))
+    assert 3.8 * 2**20 < size < 4 * 2**20
+    response = await client.get("/api/v1/applications/app/events?resourceName=web-0")
+    answer = json.loads(await response.read())
+    kept = [item["metadata"]["name"] for item in answer["items"]]
+    assert kept == [f"e{n:04}" for n in range(answer["metadata"]["remainingItemCount"], COUNT)]
+    assert client.calls == [("GET /api/v1/applications/{name}/events", "OK")]
+
+
+async def test_a_large_body_is_made_in_turns_with_other_work():
+    passes, seen = 0, []
+
+    class Sink:
+        async def write(self, data):
+            seen.append(passes)
+
+    pieces = (b"x" * 1024 for _ in range(1024))
+    task = asyncio.create_task(sending.Sender().send(Sink(), pieces, 2**20))
+    while not task.done():
+        passes += 1
+        await asyncio.sleep(0)
+    assert len(set(seen)) >= 16
+
+
+async def test_large_answers_are_refused_once_too_many_are_held(client, monkeypatch):
+    monkeypatch.setattr(sending, "MAX_HELD_BYTES", 2**20)
+    assert (await client.get("/v1/events")).status == 429
+    assert (await client.get("/v1/events?page_size=1")).status == 200
+
+
+async def test_a_stuck_reader_is_not_buffered_for_and_is_dropped(client, monkeypatch):
+    monkeypatch.setattr(sending, "STALL_SECONDS", 1)
+    buffered = []
+
+    def is_dropped():
+        transports = [each.transport for each in client.server.runner.server.connections]
+        buffered.extend(each.get_write_buffer_size() for each in transports if each)
+        return not client.feed.subscriptions
+
+    with await subscribe(client, "earliest=true"):
+        await eventually(is_dropped, "the reader to be dropped")
+    assert max(buffered) < 512 * 1024
+    assert client.calls == [("GET /v1/events/watch", "CANCELLED")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
+async def test_a_peer_that_vanishes_from_an_idle_stream_is_found(client, monkeypatch):
+    monkeypatch.setattr(sending, "STALL_SECONDS", 1)
+    monkeypatch.setattr(feed, "HEARTBEAT_SECONDS", 0.1)
+    with await subscribe(client, "") as peer:
+        # A filter of one instruction, "accept nothing", so that our socket sends no ACK either.
+        program = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+        address = struct.pack("HP", 1, ctypes.addressof(program))
+        peer.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, address)
+        await eventually(lambda: not client.feed.subscriptions, "the peer to be found dead")
+
+
+async def test_an_argocd_list_stops_counting_at_its_limit(client, monkeypatch):
+    monkeypatch.setattr(argocd, "MAX_EVENTS_READ", 500)
+    answer = await (await client.get("/api/v1/applications/a/events?resourceName=web-0")).json()
+    assert len(answer["items"]) + answer["metadata"]["remainingItemCount"] == 500
+
+
+async def test_an_argocd_list_holds_the_deepest_event_and_tells_of_gaps(tmp_path):
+    deep = "bottom"
+    for _ in range(wire.MAX_DEPTH - 1):
+        deep = {"a": deep}
+    async with open_replica(tmp_path / "journal.db") as replica:
+        await replica.list_at(1)
+        await replica.list_at(9, make_event("deep", 5, future=deep))
+        query = ApplicationResourceEventsQuery(name="app", resource_name="web-0")
+        data = await ArgoCdEvents(replica.feed, "argocd").of_application(query, None)
+    answer = MessageToDict(Struct.FromString(data))
+    assert answer["items"][0]["future"] == deep
+    assert [gap["kind"] for gap in answer["metadata"]["gaps"]] == ["GAP_KIND_UPSTREAM"]
