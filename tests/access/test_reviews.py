@@ -164,7 +164,10 @@ async def test_a_flood_locks_out_neither_a_known_reader_nor_its_next_token(
     start, cluster, ours, theirs
 ):
     guard, tap = await start(ACCEPTED_SECONDS=0, REFUSALS_PER_SECOND=0.001, MAX_REFUSED=10)
-    await guard.check(ours.token, "watch", only(ours.namespace))
+    # The administrator's token is no JWT, so it has no subject to be known by.
+    known = [ours.token, cluster.admin_token]
+    for token in known:
+        await guard.check(token, "watch", only(ours.namespace))
     await outcomes(flood(guard, 500))
     with pytest.raises(Unavailable, match="too many new tokens"):
         await guard.check(theirs.token, "watch", only(theirs.namespace))
@@ -172,9 +175,9 @@ async def test_a_flood_locks_out_neither_a_known_reader_nor_its_next_token(
     before = tap.sent["token"]
     # Another audience makes it another token, also where tokens have no id of their own.
     audiences = ["https://kubernetes.default.svc", "rotated"]
-    for token in (ours.token, cluster.service_account_token(ours.namespace, "reader", audiences)):
+    for token in (*known, cluster.service_account_token(ours.namespace, "reader", audiences)):
         await guard.check(token, "watch", only(ours.namespace))
-    assert tap.sent["token"] == before + 2
+    assert tap.sent["token"] == before + 3
 
 
 async def test_strangers_are_let_in_again_after_a_flood(start, ours):
