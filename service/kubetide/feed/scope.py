@@ -47,7 +47,14 @@ class Scope:
         if any(not health[name].has_failed for name in unlisted):
             raise Unavailable("the first list of events is still being read")
         if unlisted and unlisted == self.sources:
-            raise Unavailable(f"no events could be read yet: {health[unlisted[0]].error}")
+            raise Unavailable(f"no events could be read yet: {self.error_of(unlisted[0])}")
+
+    def error_of(self, source: str) -> str:
+        error = self.upstream.sources[source].error
+        if source == WHOLE_CLUSTER and self.selector.confined_to:
+            # What follows quotes the API server, which may name any namespace's event.
+            return error.partition(": ")[0]
+        return error
 
     def silent_since(self) -> int | None:
         """None if all is well. Otherwise the oldest last contact, or 0 for never."""

@@ -21,7 +21,7 @@ async def status(scope: Scope, cluster: str) -> bytes:
             state=health.state,
             stale=bool(journal.error) or upstream.is_stale(name, now),
             last_contact=times.to_optional_datetime(health.last_contact),
-            error=health.error,
+            error=scope.error_of(name),
         )
         for name, health in upstream.sources.items()
         if name in scope.sources
