@@ -367,7 +367,8 @@ func (x *ObjectReference) GetFieldPath() string {
 // Selects events. Values in a field are ORed, and the fields that have values
 // are ANDed, so an empty filter matches everything.
 //
-// A request holds at most 100 filters, with 2,000 values in all. A value is
+// A request holds at most 100 filters, with 2,000 values in all, of which 200
+// may be in `message_contains` and in fields that have a wildcard. A value is
 // 1 to 1,024 characters long.
 type EventFilter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`

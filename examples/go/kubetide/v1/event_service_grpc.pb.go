@@ -43,6 +43,7 @@ const (
 //	PERMISSION_DENIED    a missing right, which the message names
 //	RESOURCE_EXHAUSTED   a request over 256 KiB, or a server at its limits
 //	DEADLINE_EXCEEDED    a query that read for more than 10 seconds
+//	DATA_LOSS            the server's journal is damaged
 //	UNAVAILABLE          starting, stopping or behind: try again
 type EventServiceClient interface {
 	// Streams every create and update of the selected events. An event's expiry
@@ -141,6 +142,7 @@ func (c *eventServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 //	PERMISSION_DENIED    a missing right, which the message names
 //	RESOURCE_EXHAUSTED   a request over 256 KiB, or a server at its limits
 //	DEADLINE_EXCEEDED    a query that read for more than 10 seconds
+//	DATA_LOSS            the server's journal is damaged
 //	UNAVAILABLE          starting, stopping or behind: try again
 type EventServiceServer interface {
 	// Streams every create and update of the selected events. An event's expiry

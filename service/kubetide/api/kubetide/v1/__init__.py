@@ -411,7 +411,8 @@ class EventFilter(betterproto2.Message):
     Selects events. Values in a field are ORed, and the fields that have values
     are ANDed, so an empty filter matches everything.
 
-    A request holds at most 100 filters, with 2,000 values in all. A value is
+    A request holds at most 100 filters, with 2,000 values in all, of which 200
+    may be in `message_contains` and in fields that have a wildcard. A value is
     1 to 1,024 characters long.
     """
 
@@ -1128,6 +1129,7 @@ class EventServiceStub(betterproto2_grpclib.ServiceStub):
       PERMISSION_DENIED    a missing right, which the message names
       RESOURCE_EXHAUSTED   a request over 256 KiB, or a server at its limits
       DEADLINE_EXCEEDED    a query that read for more than 10 seconds
+      DATA_LOSS            the server's journal is damaged
       UNAVAILABLE          starting, stopping or behind: try again
     """
 
@@ -1253,6 +1255,7 @@ class EventServiceBase(betterproto2_grpclib.ServiceBase):
       PERMISSION_DENIED    a missing right, which the message names
       RESOURCE_EXHAUSTED   a request over 256 KiB, or a server at its limits
       DEADLINE_EXCEEDED    a query that read for more than 10 seconds
+      DATA_LOSS            the server's journal is damaged
       UNAVAILABLE          starting, stopping or behind: try again
     """
 
