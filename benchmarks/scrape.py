@@ -96,7 +96,7 @@ async def _measure(directory: Path, max_series: int, scrapes: int) -> dict[str, 
         count_us = (time.perf_counter() - started) / (100 * len(commit.records)) * 1e6
 
         with listen(Address("127.0.0.1", 0), "--metrics-listen") as port:
-            async with serve_http(metrics.create_app(), port, None):
+            async with serve_http(metrics.create_app(), port, None, max_connections=10):
                 figures = await _time_scrapes(f"http://{address_of(port)}/metrics", scrapes)
         return figures | {"count_us_per_event": count_us}
 

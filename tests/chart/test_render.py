@@ -203,6 +203,8 @@ def test_the_monitor_scrapes_each_replica_once_and_keeps_event_namespaces(with_o
     (endpoint,) = monitor["spec"]["endpoints"]
     assert endpoint["port"] in [port["name"] for port in service["spec"]["ports"]]
     assert endpoint["honorLabels"] is True
+    (relabeling,) = endpoint["relabelings"]
+    assert relabeling == {"sourceLabels": ["__meta_kubernetes_pod_name"], "targetLabel": "instance"}
     assert service["metadata"]["labels"][monitor["spec"]["jobLabel"]] == "kubetide"
 
 

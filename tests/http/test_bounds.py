@@ -6,8 +6,10 @@ import json
 import socket
 import struct
 import sys
+from contextlib import suppress
 
 import pytest
+from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.struct_pb2 import Struct
@@ -18,6 +20,8 @@ from kubetide.feed import argocd, feed
 from kubetide.feed.argocd import ArgoCdEvents
 from kubetide.http import sending
 from kubetide.http.app import create_app
+from kubetide.server.listeners import address_of, listen, serve_http
+from kubetide.server.settings import Address
 from tests.support.events import make_event
 from tests.support.in_process import open_replica
 from tests.support.waiting import eventually
@@ -116,6 +120,43 @@ async def test_an_argocd_list_stops_counting_at_its_limit(client, monkeypatch):
     monkeypatch.setattr(argocd, "MAX_EVENTS_READ", 500)
     answer = await (await client.get("/api/v1/applications/a/events?resourceName=web-0")).json()
     assert len(answer["items"]) + answer["metadata"]["remainingItemCount"] == 500
+
+
+async def test_an_argocd_list_is_the_same_across_pages(client, monkeypatch):
+    path = "/api/v1/applications/a/events?resourceName=web-0"
+    whole = await (await client.get(path)).json()
+    monkeypatch.setattr(argocd, "MAX_PAGE_SIZE", 70)
+    assert await (await client.get(path)).json() == whole
+    assert len(whole["items"]) > 70 < whole["metadata"]["remainingItemCount"]
+
+
+async def test_an_argocd_list_says_when_it_is_stale(tmp_path):
+    async with open_replica(tmp_path / "journal.db") as replica:
+        await replica.list_at(1)
+        replica.upstream.failed("", "cannot reach the API server")
+        query = ApplicationResourceEventsQuery(name="app")
+        data = await ArgoCdEvents(replica.feed, "argocd").of_application(query, None)
+    assert MessageToDict(Struct.FromString(data)) == {"metadata": {"stale": True}, "items": []}
+
+
+async def test_connections_beyond_the_limit_are_hung_up_on():
+    async def connect():
+        reader, writer = await asyncio.open_connection(*address_of(port))
+        writers.append(writer)
+        writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        with suppress(ConnectionResetError):
+            return bool(await reader.readline())
+        return False
+
+    writers = []
+    with listen(Address("127.0.0.1", 0), "--http-listen") as port:
+        async with asyncio.timeout(30), serve_http(web.Application(), port, None, 2):
+            assert [await connect() for _ in range(3)] == [True, True, False]
+            writers[0].close()
+            while not await connect():
+                await asyncio.sleep(0.01)
+            for writer in writers:
+                writer.close()
 
 
 async def test_an_argocd_list_holds_the_deepest_event_and_tells_of_gaps(tmp_path):

@@ -16,4 +16,8 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       # Keeps `namespace` as the event's. Otherwise it would become the pod's.
       honorLabels: true
+      # Rules sum within an `instance`. The default, the pod's address, changes on a restart.
+      relabelings:
+        - sourceLabels: [__meta_kubernetes_pod_name]
+          targetLabel: instance
 {{- end }}

@@ -1,11 +1,13 @@
 """The server's three ports."""
 
+import asyncio
 import logging
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from typing import cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -47,9 +49,14 @@ def address_of(listener: socket.socket) -> Address:
     return Address(*listener.getsockname()[:2])
 
 
+class _HangUp(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        cast(asyncio.Transport, transport).abort()
+
+
 @asynccontextmanager
 async def serve_http(
-    app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None
+    app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None, max_connections: int
 ) -> AsyncIterator[None]:
     runner = web.AppRunner(
         app,
@@ -61,8 +68,17 @@ async def serve_http(
         max_field_size=_MAX_HTTP_LINE,
     )
     await runner.setup()
+    server = runner.server
+    assert server is not None
+
+    def accept() -> asyncio.Protocol:
+        return server() if len(server.connections) < max_connections else _HangUp()
+
     try:
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=socket.SOMAXCONN).start()
-        yield
+        loop = asyncio.get_running_loop()
+        with closing(
+            await loop.create_server(accept, sock=listener, ssl=tls, backlog=socket.SOMAXCONN)
+        ):
+            yield
     finally:
         await runner.cleanup()

@@ -78,8 +78,12 @@ async def serve(settings: Settings, on_serving: Callable[[Addresses], None]) -> 
             local_only=settings.auth == "none" and settings.http_listen.is_loopback,
             observe=metrics.observe_call,
         )
-        await stack.enter_async_context(serve_http(metrics.create_app(), metrics_port, None))
-        await stack.enter_async_context(serve_http(http_app, http_port, http_tls))
+        max_connections = settings.max_subscribers + _SPARE_CONNECTIONS
+        for app, port, tls in (
+            (metrics.create_app(), metrics_port, None),
+            (http_app, http_port, http_tls),
+        ):
+            await stack.enter_async_context(serve_http(app, port, tls, max_connections))
         await stack.enter_async_context(
             serve_grpc(
                 feed_services(feed, settings.argocd_namespace),
@@ -87,7 +91,7 @@ async def serve(settings: Settings, on_serving: Callable[[Addresses], None]) -> 
                 grpc_tls,
                 feed.is_ready,
                 metrics.observe_call,
-                settings.max_subscribers + _SPARE_CONNECTIONS,
+                max_connections,
             )
         )
         stack.push_async_callback(_drain, feed)
