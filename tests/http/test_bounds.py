@@ -4,9 +4,10 @@ import asyncio
 import ctypes
 import json
 import socket
+import sqlite3
 import struct
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from aiohttp import web
@@ -137,6 +138,13 @@ async def test_an_argocd_list_says_when_it_is_stale(tmp_path):
         query = ApplicationResourceEventsQuery(name="app")
         data = await ArgoCdEvents(replica.feed, "argocd").of_application(query, None)
     assert MessageToDict(Struct.FromString(data)) == {"metadata": {"stale": True}, "items": []}
+
+
+async def test_a_read_that_meets_damage_is_data_loss(client, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as db, db:
+        db.execute("UPDATE versions SET body = x'0123456789'")
+    response = await client.get("/v1/events")
+    assert (response.status, (await response.json())["status"]) == (500, "DATA_LOSS")
 
 
 async def test_connections_beyond_the_limit_are_hung_up_on():

@@ -25,6 +25,7 @@ STATUSES = {
     "UNIMPLEMENTED": Status(12, 405),
     "INTERNAL": Status(13, 500),
     "UNAVAILABLE": Status(14, 503),
+    "DATA_LOSS": Status(15, 500),
     "UNAUTHENTICATED": Status(16, 401),
 }
 
