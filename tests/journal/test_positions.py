@@ -232,3 +232,13 @@ async def test_pages_and_batches_of_large_events_fit_a_clients_limit(replica):
     assert sorted(names) == ["a1", "a2", "a3", "a4", "a5"]
     async with aclosing(replica.responses(earliest=True)) as responses:
         assert len((await anext(responses)).events) == 1
+
+
+async def test_a_probe_leaves_live_subscribers_reading_from_memory(tmp_path, monkeypatch):
+    async with open_replica(tmp_path / "j.db", ["a"]) as replica:
+        await replica.list_at(10, source="a")
+        _, cursor = await replica.backlog()
+        await replica.append(at(11), source="a")
+        await replica.journal.note_head(11, times.now())
+        monkeypatch.setattr(replica.journal, "replay", None)
+        assert (await replica.backlog(cursor=cursor))[0] == ["a11"]

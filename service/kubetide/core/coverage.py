@@ -3,7 +3,7 @@
 These values are stored as JSON in the journal, so their field names are part of its format.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -48,6 +48,10 @@ class Sightings(Struct, frozen=True):
     last_at: int
     last_head: int
 
+    def began_like(self, other: Self) -> bool:
+        """Only one replica's sightings of one era do."""
+        return (self.first_at, self.first_head) == (other.first_at, other.first_head)
+
 
 class Era(Struct, frozen=True):
     """A stretch in which the cluster's revisions only rose. A rewound etcd begins a new one."""
@@ -68,6 +72,10 @@ class Era(Struct, frozen=True):
         if own and wide and wide.position > own.position:
             return replace(wide, floor=own.floor, pruned_at=own.pruned_at)
         return own or wide or Source()
+
+    def known_until(self, names: Iterable[str], latest: int) -> int:
+        """A time, at most `latest`, before which those sources missed nothing unrecorded."""
+        return min([latest, *(self.source(name).complete_at or latest for name in names)])
 
     def needs_list(self, name: str) -> bool:
         position = self.source(name).position
@@ -127,15 +135,20 @@ class Coverage(Struct, frozen=True):
         }
         era = Era(self.current.number + 1, Sightings(asked_at, head, now, head), sources)
         eras = (*self.eras, era)[-MAX_ERAS:]
-        return replace(
-            self, eras=eras, holes=tuple(h for h in self.holes if h.era >= eras[0].number)
-        )
+        # What a list that was cut short has stored comes into sight as its era ends.
+        unfinished = [
+            self._jump(name, source.listed_to, now)
+            for name, source in self.current.sources.items()
+            if source.listed_to > source.position
+        ]
+        holes = tuple(h for h in (*self.holes, *unfinished) if h.era >= eras[0].number)
+        return replace(self, eras=eras, holes=holes)
 
     def advanced(
         self, name: str, position: int, last_event: int, complete_at: int, now: int
     ) -> Self:
         source = self.current.source(name)
-        return self.sighted(position, now, now)._with_source(
+        return self._reached(position, now)._with_source(
             name,
             position=max(position, source.position),
             last_event=max(last_event, source.last_event),
@@ -144,19 +157,20 @@ class Coverage(Struct, frozen=True):
         )
 
     def listing(self, name: str, revision: int, now: int) -> Self:
-        return self.sighted(revision, now, now)._with_source(name, listed_to=revision)
+        return self._reached(revision, now)._with_source(name, listed_to=revision)
 
     def listed(self, name: str, revision: int, last_event: int, asked_at: int, now: int) -> Self:
         source = self.current.source(name)
         moved = self.advanced(name, revision, last_event, asked_at, now)._with_source(
             name, first_listed_at=source.first_listed_at or now
         )
-        if revision <= source.position:
-            return moved
-        cause: Literal["first list", "relist"] = "relist" if source.position else "first list"
-        number = self.current.number
-        hole = Hole(number, name, cause, source.position, revision, source.complete_at, now)
-        return replace(moved, holes=_bounded((*self.holes, hole), hole))
+        # A first list of the whole cluster also jumps on from earlier runs' namespace sources.
+        widened = self.current.sources if name == WHOLE_CLUSTER and not source.position else {}
+        holes = self.holes
+        for each in (*(other for other in widened if widened[other].position), name):
+            if revision > self.current.source(each).position:
+                holes = _with_hole(holes, self._jump(each, revision, now))
+        return replace(moved, holes=holes)
 
     def pruned(self, gone: Mapping[tuple[int, str], tuple[int, int]]) -> Self:
         """`gone` maps (era, namespace) to the highest revision and latest receipt removed."""
@@ -176,14 +190,25 @@ class Coverage(Struct, frozen=True):
         )
         return replace(self, eras=eras)
 
+    def _reached(self, revision: int, now: int) -> Self:
+        """Hearing of an old revision does not show that its history still stands."""
+        is_news = revision > self.current.seen.last_head
+        return self.sighted(revision, now, now) if is_news else self
+
+    def _jump(self, name: str, revision: int, now: int) -> Hole:
+        era, source = self.current.number, self.current.source(name)
+        cause: Literal["first list", "relist"] = "relist" if source.position else "first list"
+        return Hole(era, name, cause, source.position, revision, source.complete_at, now)
+
     def _with_source(self, name: str, **changes: int) -> Self:
         era = self.current
         sources = {**era.sources, name: replace(era.source(name), **changes)}
         return replace(self, eras=(*self.eras[:-1], replace(era, sources=sources)))
 
 
-def _bounded(holes: tuple[Hole, ...], newest: Hole) -> tuple[Hole, ...]:
+def _with_hole(holes: tuple[Hole, ...], newest: Hole) -> tuple[Hole, ...]:
     """Past the bound, a source's two oldest holes become one, which overstates the loss."""
+    holes = (*holes, newest)
     same = [h for h in holes if (h.era, h.source, h.cause) == (newest.era, newest.source, "relist")]
     if len(same) <= MAX_HOLES_PER_SOURCE:
         return holes

@@ -112,7 +112,7 @@ def _rewound_between(earlier: Sightings, later: Sightings) -> bool:
 def place(seen: Sightings, coverage: Coverage) -> tuple[Era, Placement]:
     """Replicas number their eras apart, so a cursor is placed by what its issuer had seen."""
     for era in coverage.eras:
-        if (era.seen.first_at, era.seen.first_head) == (seen.first_at, seen.first_head):
+        if era.seen.began_like(seen):
             return era, Placement.WITHIN
     for era in coverage.eras:
         if _rewound_between(seen, era.seen):

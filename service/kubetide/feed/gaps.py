@@ -6,6 +6,7 @@ from itertools import pairwise
 from kubetide.api.kubetide.v1 import Gap, GapKind
 from kubetide.core.coverage import WHOLE_CLUSTER, Coverage, Hole, overlap
 from kubetide.core.filters import Selector
+from kubetide.core.record import MAX_REVISION
 from kubetide.core.times import to_optional_datetime
 
 # With this many, gaps still fit in the room that MAX_FRAME leaves for them.
@@ -57,15 +58,23 @@ def holes_of(coverage: Coverage, source: str, selector: Selector) -> Iterator[Ho
 
 
 def in_window(
-    coverage: Coverage, sources: list[str], selector: Selector, since: int | None, until: int
+    coverage: Coverage,
+    sources: list[str],
+    selector: Selector,
+    since: int | None,
+    until: int,
+    expected_from: int = MAX_REVISION,
 ) -> list[Gap]:
+    """`expected_from` is the revision from which another replica led the reader to expect all."""
+
     def overlaps(start: int, end: int) -> bool:
         return start < until and (since is None or since <= end)
 
     gaps = []
     for earlier, later in pairwise(coverage.eras if sources else ()):
         listed = [h.until for h in coverage.holes if h.era == later.number and not h.after]
-        stretch = (earlier.seen.last_at, max(listed, default=later.seen.first_at))
+        start = earlier.known_until(sources, earlier.seen.last_at)
+        stretch = (start, max(listed, default=later.seen.first_at))
         if overlaps(*stretch):
             gaps.append(reset(*stretch))
     for source in sources:
@@ -76,9 +85,8 @@ def in_window(
             if hole.until <= pruned_at or not overlaps(hole.since, hole.until):
                 continue
             # A first list is no news after a RESET, or to one who asks for whatever there is.
-            if hole.cause == "relist" or (
-                not hole.since and (since is not None or until <= hole.until)
-            ):
+            is_wanted = since is not None or until <= hole.until or hole.upto > expected_from
+            if hole.cause == "relist" or (not hole.since and is_wanted):
                 gaps.append(of_hole(hole, source))
     return condensed(gaps)
 

@@ -8,6 +8,7 @@ from kubetide.api.kubetide.v1 import ListEventsRequest, ListEventsResponse
 from kubetide.core import cursor, times
 from kubetide.core.cursor import PageToken, Placement, position_of, source_key
 from kubetide.core.errors import FailedPrecondition, InvalidArgument, Unavailable
+from kubetide.core.record import MAX_REVISION
 from kubetide.feed import gaps
 from kubetide.feed.scope import Scope
 from kubetide.journal.listing import Listing, SortKey
@@ -29,7 +30,8 @@ def _first_page(scope: Scope, query: int) -> tuple[int, PageToken]:
     states = {source_key(name): era.source(name) for name in scope.sources}
     positions = {key: state.position for key, state in states.items()}
     last_events = {key: state.last_event for key, state in states.items()}
-    start = cursor.make_cursor(scope.origin, positions, times.now(), era.seen)
+    reached_at = era.known_until(scope.sources, times.now())
+    start = cursor.make_cursor(scope.origin, positions, reached_at, era.seen)
     return era.number, PageToken(start, last_events, query, times.LAST, "")
 
 
@@ -78,9 +80,11 @@ async def list_page(scope: Scope, request: ListEventsRequest) -> bytes:
             omit_object=request.omit_object,
         )
     )
+    is_own = token.cursor.seen.began_like(page.coverage.era(era).seen)
+    held_from = MAX_REVISION if is_own else token.cursor.first_head
     silent_since = scope.silent_since()
     rest = ListEventsResponse(
-        gaps=gaps.in_window(page.coverage, scope.sources, scope.selector, since, until),
+        gaps=gaps.in_window(page.coverage, scope.sources, scope.selector, since, until, held_from),
         cursor=cursor.to_text(token.cursor),
         stale=silent_since is not None,
         last_contact=times.to_optional_datetime(silent_since or 0),

@@ -70,10 +70,10 @@ class Subscription:
             self._scope.upstream.probe_wanted.set()
 
     def cursor(self) -> str:
-        seen = self._unconfirmed or self._journal.coverage.era(self._era).seen
-        return cursor.to_text(
-            cursor.make_cursor(self._scope.origin, self._positions, self._reached_at, seen)
-        )
+        era, scope = self._journal.coverage.era(self._era), self._scope
+        reached_at = era.known_until(scope.sources, self._reached_at)
+        seen = self._unconfirmed or era.seen
+        return cursor.to_text(cursor.make_cursor(scope.origin, self._positions, reached_at, seen))
 
     def is_live(self) -> bool:
         coverage = self._journal.coverage
@@ -125,8 +125,9 @@ class Subscription:
             self._reset(era, self._reached_at, era.seen.first_at)
         elif era is not coverage.current:
             if self._has_read_all_of(era, coverage):
-                ended, era = era, coverage.era(era.number + 1)
-                self._reset(era, ended.seen.last_at, era.seen.first_at)
+                since = era.known_until(self._scope.sources, era.seen.last_at)
+                era = coverage.era(era.number + 1)
+                self._reset(era, since, era.seen.first_at)
         elif self._unconfirmed and probe.asked_at >= self._opened_at:
             # The cursor was issued before this probe, so a lower head means a rewind.
             if probe.head < self._unconfirmed.last_head:

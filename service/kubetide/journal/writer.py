@@ -91,10 +91,9 @@ class Writer:
             schema.save_coverage(self._db, after, before)
             too_large = self._tidier.holds_too_much()
         self._coverage = after
-        contiguous = in_order and not any(
-            held > before.current.source(source).position
-            for held in _positions_held(before.current, source).values()
-        )
+        start, end = (each.current.source(source).position for each in (before, after))
+        held = _positions_held(before.current, source).values()
+        contiguous = in_order and (start == end or max(held, default=0) <= start)
         untidy = too_large or self._tidier.needs_checkpoint()
         return Commit(before, after, source, stored, contiguous), untidy
 
