@@ -252,3 +252,34 @@ def test_credentials_are_renewed_after_a_401_even_if_renewing_fails_once(tmp_pat
             api.add("renewed")
             assert (names(watch.until_event("renewed")), watch.gaps) == (["renewed"], [])
             assert "-secret" not in server.output()
+
+
+def test_a_token_of_two_lines_is_a_failed_renewal(tmp_path):
+    (tmp_path / "token").write_text("first")
+    with StandIn(tmp_path) as api:
+        api.write_kubeconfig({"tokenFile": "token"})
+        with Kubetide.watching(api) as server:
+            wait_until(lambda: api.calls("watch"), "the first watch")
+            (tmp_path / "token").write_text("a warning\nsecond")
+            api.accepted_tokens = {"second"}
+            api.end_watches()
+            wait_until(lambda: "holds a line break" in server.output(), "a failed renewal")
+
+
+def test_a_watch_that_spent_its_time_waiting_to_begin_does_not_move_the_position(tmp_path):
+    def begins_late(call):
+        time.sleep(1.1)
+        streams()(call)
+
+    def has_news(call):
+        call.api.add("pending")
+        call.api.faults["watch"].append(begins_late)
+        call.list()
+
+    with (
+        StandIn(tmp_path) as api,
+        Kubetide.watching(api, flags=["--watch-timeout=1s"]) as server,
+        server.watch() as watch,
+    ):
+        api.faults["probe"].append(has_news)
+        assert (names(watch.until_event("pending")), watch.gaps) == (["pending"], [])

@@ -57,6 +57,8 @@ class _Client:
         self.headers = {"Accept": "application/json", "User-Agent": f"kubetide/{__version__}"}
         if authorization := configuration.api_key.get("BearerToken"):
             self.headers["Authorization"] = authorization.strip()
+            if not authorization.strip().isprintable():
+                raise CredentialsError("the token holds a line break or a control character")
         # Older clusters' CAs lack the key identifiers that Python 3.13 insists on; Go does not.
         configuration.disable_strict_ssl_verification = True
         # Watches hold their connections, and must not starve other calls. Callers bound those.

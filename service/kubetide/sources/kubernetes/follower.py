@@ -125,6 +125,8 @@ class Follower:
         start, opened_at, lines = self._position, time.monotonic(), Lines()
         heard_anything = False
         async with self.api.watch(start, self.watch_seconds) as response:
+            # Most of a watch's time can pass in a queue, where it shows nothing.
+            began_promptly = time.monotonic() - opened_at < self.watch_seconds / 2
             self.upstream.heard(self.name, SourceState.WATCHING)
             while chunk := await response.content.read(_BATCH_BYTES):
                 heard_anything = True
@@ -139,7 +141,7 @@ class Follower:
         self._failures = self._fruitless_watches = 0
         # Quiet watches get no bookmarks, so the position would fall behind compaction. One that
         # ran its whole time empty shows that nothing lay before the head noted as it opened.
-        if not heard_anything and lasted >= self.watch_seconds:
+        if began_promptly and not heard_anything and lasted >= self.watch_seconds:
             await self.journal.append(self.name, (), max(probe.head, start), probe.asked_at)
 
     async def _store(self, lines: list[bytes], probe: Probe, more_is_waiting: bool) -> None:
