@@ -15,7 +15,7 @@ from kubetide.grpc.server import serve_grpc
 from kubetide.grpc.services import feed_services
 from tests.support.events import make_event
 from tests.support.in_process import open_replica
-from tests.support.messages import request_of
+from tests.support.messages import SERVICE, request_of
 from tests.support.server import Client, Kubetide
 from tests.support.stand_in import StandIn
 from tests.support.waiting import eventually
@@ -160,3 +160,12 @@ def test_compressed_oversized_and_garbled_requests_get_their_statuses(server, pa
     )
     assert refusal(call, bytes(300_000)).startswith("RESOURCE_EXHAUSTED")
     assert refusal(call, b"\xff" * 20).startswith("INVALID_ARGUMENT request: ")
+
+
+@pytest.mark.parametrize("method", ["ListEvents", "SummarizeEvents", "GetStatus"])
+def test_a_field_of_the_wrong_wire_type_is_an_unknown_field(server, method):
+    call = server.client.channel.unary_unary(f"/{SERVICE.full_name}/{method}")
+    for field in SERVICE.methods_by_name[method].input_type.fields:
+        if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):
+            as_varint = bytes([field.number << 3, 5])
+            assert call(as_varint, timeout=30)

@@ -87,6 +87,7 @@ async def test_the_largest_filters_allowed_work(tmp_path):
             "limit is 200",
         ),
         ({"include": [{}] * 101}, "101 filters, and the limit is 100"),
+        ({"include": [{"names": [f"{n}" + "*a" * 500 for n in range(5)]}]}, "limit is 5000"),
         ({"include": [{"uids": ["u"] * 2001}]}, "2001 values, and the limit is 2000"),
     ],
 )

@@ -17,6 +17,8 @@ MAX_VALUES = 2000
 MAX_VALUE_LENGTH = 1024
 # Values that are tried one by one on every event, where the rest take one look-up a field.
 MAX_PATTERNS = 200
+# Compiling takes the event loop up to 10 µs a character.
+MAX_WILDCARD_CHARACTERS = 5000
 
 _NAMESPACE_PATTERN = re.compile(r"[a-z0-9*-]{1,63}")
 # SQLite's NOCASE folds only these.
@@ -167,15 +169,15 @@ def _parse_filters(filters: Sequence[EventFilter], side: str) -> tuple[Filter, .
 
 
 def _limit_patterns(selector: Selector, place: str) -> None:
-    patterns = sum(
-        len(clause.values)
-        for clauses in selector.include + selector.exclude
-        for clause in clauses
-        if clause.match in (Match.WILDCARD, Match.CONTAINS)
-    )
+    clauses = [clause for each in selector.include + selector.exclude for clause in each]
+    wildcards = [value for each in clauses if each.match is Match.WILDCARD for value in each.values]
+    patterns = len(wildcards) + sum(len(c.values) for c in clauses if c.match is Match.CONTAINS)
     if patterns > MAX_PATTERNS:
         problem = f"{patterns} values in message_contains and in fields with a wildcard"
         raise InvalidArgument(place, f"{problem}, and the limit is {MAX_PATTERNS}")
+    if (characters := sum(map(len, wildcards))) > MAX_WILDCARD_CHARACTERS:
+        problem = f"{characters} characters in fields with a wildcard"
+        raise InvalidArgument(place, f"{problem}, and the limit is {MAX_WILDCARD_CHARACTERS}")
 
 
 def parse_selector(include: Sequence[EventFilter], exclude: Sequence[EventFilter]) -> Selector:

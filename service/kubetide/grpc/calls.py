@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import betterproto2
+from google.protobuf.message_factory import GetMessageClass
 from grpclib import GRPCError, Status
 from grpclib._typing import IServable
 from grpclib.const import Cardinality, Handler
@@ -41,6 +42,13 @@ async def _refuse_compression(stream: _Stream) -> None:
     raise GRPCError(Status.UNIMPLEMENTED, message)
 
 
+def _parse(kind: Any, data: bytes) -> Any:
+    # betterproto puts whatever wire type comes into a field. To protobuf, that field is unknown.
+    checked = GetMessageClass(kind.DESCRIPTOR).FromString(data)
+    checked.DiscardUnknownFields()
+    return kind.FromString(checked.SerializeToString())
+
+
 async def receive(stream: _Stream) -> Any:
     """Stands in for grpclib's `recv_message`, which buffers whatever size a client declares."""
     try:
@@ -57,7 +65,7 @@ async def receive(stream: _Stream) -> Any:
     except AssertionError:
         # This is also how grpclib reports a short read.
         raise InvalidArgument("request", "it ends before its declared size") from None
-    parse = partial(stream._recv_type.FromString, data)
+    parse = partial(_parse, stream._recv_type, data)
     try:
         return parse() if size <= _PARSE_INLINE_BYTES else await asyncio.to_thread(parse)
     except Exception as error:

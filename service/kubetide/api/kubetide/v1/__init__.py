@@ -413,7 +413,7 @@ class EventFilter(betterproto2.Message):
 
     A request holds at most 100 filters, with 2,000 values in all, of which 200
     may be in `message_contains` and in fields that have a wildcard. A value is
-    1 to 1,024 characters long.
+    1 to 1,024 characters long, and fields with a wildcard have 5,000 in all.
     """
 
     @betterproto2.staticproperty
