@@ -162,7 +162,7 @@ async def test_connections_beyond_the_limit_are_hung_up_on():
             assert [await connect() for _ in range(3)] == [True, True, False]
             writers[0].close()
             while not await connect():
-                await asyncio.sleep(0.01)
+                pass
             for writer in writers:
                 writer.close()
 
