@@ -38,4 +38,5 @@ def _delay(bench: Bench, limit_ms: int, events: int, rate: int, *flags: str) -> 
         yield Figure("Added delay, p50", findings.p50_ms, "ms")
         yield Figure("Added delay, p99", findings.p99_ms, "ms", under(limit_ms))
         yield Figure("CPU", findings.cpu_seconds / (events / rate), "cores")
+        yield Figure("CPU per message", 1e6 * findings.cpu_seconds / findings.messages, "µs")
         yield server.peak_memory()

@@ -16,6 +16,7 @@ from benchmarks.standin import StandIn
 @dataclass(frozen=True)
 class Findings:
     deliveries: int
+    messages: int
     lost: int
     surplus: int
     """Repeated, out of order, or not selected."""

@@ -28,6 +28,7 @@ type plan map[string][]ledger.Entry
 
 type findings struct {
 	Deliveries int     `json:"deliveries"`
+	Messages   int     `json:"messages"`
 	Lost       int     `json:"lost"`
 	Surplus    int     `json:"surplus"`
 	Gaps       int     `json:"gaps"`
@@ -128,6 +129,7 @@ func (p plan) examine(subscribers []*subscriber, began time.Time) (f findings) {
 		f.Lost += result.lost
 		f.Surplus += result.surplus
 		f.Gaps += s.gaps
+		f.Messages += s.messages
 		if !s.stuck {
 			delays = append(delays, result.delays...)
 			f.Seconds = max(f.Seconds, time.Unix(0, result.lastNano).Sub(began).Seconds())

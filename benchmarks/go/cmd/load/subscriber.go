@@ -21,6 +21,7 @@ type subscriber struct {
 	newest   atomic.Int64
 	arrivals []arrival
 	gaps     int
+	messages int
 }
 
 // open returns once the server has the subscription.
@@ -62,6 +63,7 @@ func (s *subscriber) readUntilError() error {
 
 func (s *subscriber) note(message []byte) error {
 	now := time.Now().UnixNano()
+	s.messages++
 	arrived := func(revision int64, err error) error {
 		s.arrivals = append(s.arrivals, arrival{revision, now})
 		s.newest.Store(revision)
