@@ -1,7 +1,8 @@
 """The one door. Each method checks access, and gives its response already serialised."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 
 from kubetide.access.guard import Guard, Verb
 from kubetide.api.kubetide.v1 import (
@@ -75,31 +76,33 @@ class Feed:
     ) -> AsyncGenerator[bytes]:
         """Ends only by raising a Refusal. The caller must close it."""
         scope = await self._admit(parse_selector(request.include, request.exclude), token, "watch")
-        subscription = self._subscribe(scope, request)
         namespaces, clock = scope.selector.confined_to, asyncio.get_running_loop().time
         heartbeat_at, recheck_at = clock(), clock() + RECHECK_SECONDS
         was_live = was_stale = False
-        try:
+        step = None
+        with (
+            self._subscribed(scope, request) as subscription,
+            self._wakeups.alarm(namespaces) as alarm,
+        ):
             while True:
                 if clock() >= recheck_at:
                     await self._guard.check(token, "watch", namespaces)
                     recheck_at = clock() + RECHECK_SECONDS
                 self._require_open()
-                step = await subscription.step()
+                step = step or await subscription.step()
                 silent_since = scope.silent_since()
                 stale = silent_since is not None
                 has_news = step.frames or step.gaps or step.live > was_live or stale != was_stale
                 if has_news or clock() >= heartbeat_at:
-                    yield _response(step, subscription.cursor(), silent_since)
+                    yield _response(step, silent_since)
                     was_live, was_stale = step.live, stale
                     heartbeat_at = clock() + HEARTBEAT_SECONDS
+                step = None
                 if self._closed or not subscription.is_live():
                     # Sending does not yield while the socket has room.
                     await asyncio.sleep(0)
                 else:
-                    await subscription.sleep(self._wakeups, heartbeat_at)
-        finally:
-            self.subscriptions.remove(subscription)
+                    step = await subscription.sleep(alarm, heartbeat_at)
 
     async def _admit(self, selector: Selector, token: str | None, verb: Verb) -> Scope:
         self._require_open()
@@ -110,7 +113,8 @@ class Feed:
         if self._closed:
             raise Unavailable("the server is shutting down")
 
-    def _subscribe(self, scope: Scope, request: WatchEventsRequest) -> Subscription:
+    @contextmanager
+    def _subscribed(self, scope: Scope, request: WatchEventsRequest) -> Iterator[Subscription]:
         if request.cursor and request.earliest:
             raise InvalidArgument("earliest", "it cannot be given together with cursor")
         given = (
@@ -129,7 +133,10 @@ class Feed:
         else:
             subscription.start_now()
         self.subscriptions.add(subscription)
-        return subscription
+        try:
+            yield subscription
+        finally:
+            self.subscriptions.remove(subscription)
 
     def _on_commit(self, commit: Commit) -> None:
         if not commit.contiguous:
@@ -138,16 +145,16 @@ class Feed:
         elif (chunk := Chunk(commit)).upto > chunk.after:
             self._tail.add(chunk)
             if chunk.records:
-                self._wakeups.wake_for(chunk.by_namespace)
+                self._wakeups.wake_for(chunk)
         self._wakeups.coverage = commit.after
 
 
-def _response(step: Step, cursor_text: str, silent_since: int | None) -> bytes:
+def _response(step: Step, silent_since: int | None) -> bytes:
     if not step.gaps and silent_since is None:
-        return step.frames + wire.progress(cursor_text, step.live)
+        return step.frames + wire.progress(step.cursor, step.live)
     rest = WatchEventsResponse(
         gaps=step.gaps,
-        cursor=cursor_text,
+        cursor=step.cursor,
         live=step.live,
         stale=silent_since is not None,
         last_contact=times.to_optional_datetime(silent_since or 0),

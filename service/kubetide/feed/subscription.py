@@ -7,16 +7,18 @@ from kubetide.core import cursor, times, wire
 from kubetide.core.coverage import WHOLE_CLUSTER, Coverage, Era, Hole, Sightings
 from kubetide.core.cursor import Cursor, Placement, Positions, position_of, source_key
 from kubetide.core.errors import Unavailable
+from kubetide.core.record import Record
 from kubetide.feed import gaps
 from kubetide.feed.scope import Scope
-from kubetide.feed.tail import Tail
-from kubetide.feed.wakeups import Wakeups
+from kubetide.feed.tail import Chunk, Tail
+from kubetide.feed.wakeups import Alarm
 from kubetide.journal.replay import BATCH_BYTES, Replay
 
 
 class Step(NamedTuple):
     frames: bytes
     gaps: list[Gap]
+    cursor: str
     live: bool
 
 
@@ -69,7 +71,7 @@ class Subscription:
             self._unconfirmed = given.seen
             self._scope.upstream.probe_wanted.set()
 
-    def cursor(self) -> str:
+    def _cursor(self) -> str:
         era, scope = self._journal.coverage.era(self._era), self._scope
         reached_at = era.known_until(scope.sources, self._reached_at)
         seen = self._unconfirmed or era.seen
@@ -86,12 +88,38 @@ class Subscription:
             return 0
         return max(0, times.now() - (self._reached_at or self._opened_at))
 
-    async def sleep(self, wakeups: Wakeups, deadline: float) -> None:
-        """Only when live. Commits that do not wake it hold nothing that it wants."""
+    async def sleep(self, alarm: Alarm, deadline: float) -> Step | None:
+        """Only when live. Also takes the next step, if that is the usual one."""
         self._asleep = True
-        uneventful = await wakeups.wait(self._scope.selector.confined_to, deadline)
+        uneventful, chunk = await alarm.wait(deadline)
         self._asleep = False
+        if chunk and (step := self._step_over(chunk)):
+            return step
         self._skip_to(uneventful)
+        return None
+
+    def _step_over(self, chunk: Chunk) -> Step | None:
+        """What `step` gives, at a fraction of the cost, to a reader of only the chunk's source."""
+        key = source_key(chunk.source)
+        if (
+            self._scope.sources != [chunk.source]
+            or self._positions.keys() != {key}
+            or self._positions[key] > chunk.after
+            or self._unconfirmed
+            or self._holes_ahead
+        ):
+            return None
+        frames = b"".join([self._frame_of(record) for record in chunk.select(self._scope.selector)])
+        if len(frames) > BATCH_BYTES:
+            return None
+        self._positions[key], self._reached_at = chunk.upto, chunk.received
+        chunk.cursor = chunk.cursor or self._cursor()
+        return Step(frames, [], chunk.cursor, True)
+
+    def _frame_of(self, record: Record) -> bytes:
+        if self._omit_object:
+            return wire.without_object(record.frame, record.object_size)
+        return record.frame
 
     def _skip_to(self, coverage: Coverage) -> None:
         era = coverage.era(self._era)
@@ -113,7 +141,7 @@ class Subscription:
             from_memory = self._read_tail(era, behind, upto) if era is coverage.current else None
             frames = await self._read_disk(behind, upto) if from_memory is None else from_memory
         told, self._untold = self._untold, []
-        return Step(frames, told and gaps.condensed(told), self.is_live())
+        return Step(frames, told and gaps.condensed(told), self._cursor(), self.is_live())
 
     def _reset(self, era: Era, since: int, until: int) -> None:
         self._untold.append(gaps.reset(since, until))
@@ -200,16 +228,14 @@ class Subscription:
             if not chunks or chunks[-1].upto != upto[name] or position < era.source(name).floor:
                 return None
             waiting += chunks
-        selector, size = self._scope.selector, 0
+        size = 0
         frames: list[bytes] = []
         for chunk in waiting:
             position = after[chunk.source]
-            for record in selector.select(chunk.candidates(selector.confined_to)):
+            for record in chunk.select(self._scope.selector):
                 if record.revision <= position:
                     continue
-                frame = record.frame
-                if self._omit_object:
-                    frame = wire.without_object(frame, record.object_size)
+                frame = self._frame_of(record)
                 size += len(frame)
                 if size > BATCH_BYTES and frames:
                     self._move(chunk.source, record.revision - 1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
 
+from kubetide.core.filters import Selector
 from kubetide.core.record import Record
 from kubetide.journal.writer import Commit
 
@@ -24,6 +25,8 @@ class Chunk:
         self.upto = moved.position
         self.received = moved.heard_at
         self.records = commit.records
+        self.cursor = ""
+        """Of a subscriber that reads only this source and has come to `upto`, once one has."""
         # The typed fields and the frame each hold the text.
         self.size = _OVERHEAD + sum(_OVERHEAD + len(each.frame) * 3 // 2 for each in self.records)
 
@@ -34,11 +37,11 @@ class Chunk:
             grouped[record.namespace].append(record)
         return dict(grouped)
 
-    def candidates(self, namespaces: frozenset[str] | None) -> Sequence[Record]:
-        if namespaces and len(namespaces) == 1:
-            (namespace,) = namespaces
-            return self.by_namespace.get(namespace, ())
-        return self.records
+    def select(self, selector: Selector) -> Sequence[Record]:
+        if selector.confined_to and len(selector.confined_to) == 1:
+            (namespace,) = selector.confined_to
+            return selector.select(self.by_namespace.get(namespace, ()))
+        return selector.select(self.records)
 
 
 class Tail:

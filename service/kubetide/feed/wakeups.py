@@ -1,45 +1,79 @@
 """Wakes the subscribers that a commit may concern, and lets the rest sleep."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from kubetide.core.coverage import Coverage
+from kubetide.feed.tail import Chunk
 
 _ANY_NAMESPACE = None
+
+
+class Wakeup(NamedTuple):
+    uneventful: Coverage
+    """Nothing happened in the sleeper's namespaces up to this."""
+    chunk: Chunk | None = None
+    """What came next, if that is the cause."""
+
+
+class Alarm:
+    """One subscriber's. It does nothing while that is awake."""
+
+    def __init__(self, wakeups: "Wakeups") -> None:
+        self._wakeups = wakeups
+        self._loop = asyncio.get_running_loop()
+        self._woken: asyncio.Future[Wakeup] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def wait(self, deadline: float) -> asyncio.Future[Wakeup]:
+        """May end at an earlier wait's deadline, which saves a timer for each message."""
+        self._timer = self._timer or self._loop.call_at(deadline, self._time_out)
+        self._woken = self._loop.create_future()
+        return self._woken
+
+    def ring(self, wakeup: Wakeup) -> None:
+        woken, self._woken = self._woken, None
+        if woken and not woken.cancelled():
+            woken.set_result(wakeup)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _time_out(self) -> None:
+        self._timer = None
+        self.ring(Wakeup(self._wakeups.coverage))
 
 
 class Wakeups:
     def __init__(self, coverage: Coverage) -> None:
         self.coverage = coverage
         """As of the last commit for which sleepers have been woken."""
-        self._sleepers: dict[str | None, set[asyncio.Future[Coverage]]] = {}
+        self._alarms: dict[str | None, set[Alarm]] = {}
 
-    async def wait(self, namespaces: frozenset[str] | None, deadline: float) -> Coverage:
-        """Gives the last coverage up to which nothing happened in those namespaces."""
-        loop = asyncio.get_running_loop()
-        woken: asyncio.Future[Coverage] = loop.create_future()
-        keys = namespaces or (_ANY_NAMESPACE,)
+    @contextmanager
+    def alarm(self, namespaces: frozenset[str] | None) -> Iterator[Alarm]:
+        alarm, keys = Alarm(self), namespaces or (_ANY_NAMESPACE,)
         for key in keys:
-            self._sleepers.setdefault(key, set()).add(woken)
-        timer = loop.call_at(deadline, self._wake, (woken,))
+            self._alarms.setdefault(key, set()).add(alarm)
         try:
-            return await woken
+            yield alarm
         finally:
-            timer.cancel()
+            alarm.close()
             for key in keys:
-                self._sleepers[key].discard(woken)
-                if not self._sleepers[key]:
-                    del self._sleepers[key]
+                self._alarms[key].remove(alarm)
+                if not self._alarms[key]:
+                    del self._alarms[key]
 
-    def wake_for(self, namespaces: Iterable[str]) -> None:
-        for key in (_ANY_NAMESPACE, *namespaces):
-            self._wake(self._sleepers.get(key, ()))
+    def wake_for(self, chunk: Chunk) -> None:
+        self._ring((_ANY_NAMESPACE, *chunk.by_namespace), Wakeup(self.coverage, chunk))
 
     def wake_all(self) -> None:
-        for sleepers in self._sleepers.values():
-            self._wake(sleepers)
+        self._ring(self._alarms, Wakeup(self.coverage))
 
-    def _wake(self, sleepers: Iterable[asyncio.Future[Coverage]]) -> None:
-        for woken in sleepers:
-            if not woken.done():
-                woken.set_result(self.coverage)
+    def _ring(self, keys: Iterable[str | None], wakeup: Wakeup) -> None:
+        for key in keys:
+            for alarm in self._alarms.get(key, ()):
+                alarm.ring(wakeup)
