@@ -15,6 +15,7 @@ from grpclib.server import Stream
 
 from kubetide.access.guard import bearer_token
 from kubetide.core.errors import InvalidArgument, Refusal, ResourceExhausted
+from kubetide.grpc.sending import send
 
 MAX_REQUEST_BYTES = 256 * 1024
 _REQUEST_SECONDS = 10
@@ -99,8 +100,10 @@ def streaming(
 ) -> Handler:
     async def handle(stream: _Stream) -> None:
         async with aclosing(answer(*await _read_call(stream))) as responses:
+            # A refusal comes in place of the first response, whose headers grpclib sends.
+            await stream.send_message(await anext(responses))
             async for response in responses:
-                await stream.send_message(response)
+                await send(stream, response)
 
     return Handler(handle, Cardinality.UNARY_STREAM, request_type, bytes)
 

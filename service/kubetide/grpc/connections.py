@@ -13,6 +13,8 @@ from grpclib.encoding.base import CodecBase
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server
 
+from kubetide.grpc.window_probes import WindowProbes
+
 PING_SECONDS = 20.0
 PING_TIMEOUT_SECONDS = 20.0
 # Bounds the unread request data that one connection can make the server hold.
@@ -48,6 +50,7 @@ class _Connection(H2Protocol):
             close()
 
         self.connection.close = close_soon_for_certain  # type: ignore[method-assign]
+        self.connection.flush = WindowProbes(self.connection).flush  # type: ignore[method-assign]
         self.server.connections.add(self)
         if len(self.server.connections) > self.server.max_connections:
             self.transport.abort()
