@@ -30,7 +30,7 @@ def figures(events: int = _EVENTS) -> Iterator[Figure]:
         dump = Path(folder, "made-up.jsonl")
         with dump.open("w") as file:
             file.writelines(json.dumps(_made_up(index)) + "\n" for index in range(events))
-        with Kubetide("--from-file", dump) as server:
+        with Kubetide("--from-file", dump, "--log-level=warning") as server:
 
             def rate(*, read_object: bool) -> float:
                 watches = (_watch(server.grpc, events, read_object) for _ in range(_WATCHES))

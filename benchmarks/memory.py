@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure, at_least, at_most, under
-from benchmarks.load import deliver
+from benchmarks.load import deliver, subscribed
 from benchmarks.sampling import sampling
 from benchmarks.servers import MIB, Kubetide
 from benchmarks.standin import stand_in
 
 _CHURN_MAX_MIB = 32
+_STUCK = 200
 
 
 def idle(bench: Bench) -> Iterator[Figure]:
@@ -33,6 +34,21 @@ def first_list(bench: Bench) -> Iterator[Figure]:
                     raise RuntimeError(f"{held} of {what} were stored")
                 yield Figure(f"Time to ready, {what}", seconds, "s")
                 yield server.peak_memory(f"Peak memory, {what}")
+
+
+def stuck(bench: Bench) -> Iterator[Figure]:
+    """200 subscribers that ask for the whole journal, and read none of it until the end."""
+    ledger = bench.directory("load") / "ledger"
+    with stand_in(bench, existing=0) as api, Kubetide(bench, api.kubeconfig) as server:
+        with subscribed(server, ledger) as finish:
+            api.play(ledger, 3000)
+            finish().verified()
+        before = server.mib("VmRSS")
+        with subscribed(server, ledger, "-earliest", f"-stuck={_STUCK}") as finish:
+            time.sleep(3)
+            each = (server.mib("VmRSS") - before) / _STUCK
+            finish().verified()
+        yield Figure("Memory for each stuck subscriber", each, "MiB")
 
 
 def churn(bench: Bench) -> Iterator[Figure]:

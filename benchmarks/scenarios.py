@@ -39,6 +39,7 @@ SCENARIOS = {
     "replay": Scenario(history.replay, 1),
     "idle": Scenario(memory.idle, 1),
     "first-list": Scenario(memory.first_list, 1),
+    "stuck": Scenario(memory.stuck, 1),
     "churn": Scenario(memory.churn, 1),
     "scrape": Scenario(_scrape, 1),
     "client": Scenario(_client, 1),

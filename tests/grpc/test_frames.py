@@ -125,6 +125,15 @@ async def test_streams_that_share_a_connection_keep_to_its_windows_and_frame_siz
     assert max(peer.frame_sizes) == largest_frame
 
 
+async def test_a_window_smaller_than_a_message_prefix_splits_it(tmp_path):
+    async with connected(tmp_path, INITIAL_WINDOW_SIZE=2) as (replica, peer):
+        stream = await peer.watch()
+        await replica.append(make_event("small", 2, message="hello"))
+        await peer.until(lambda: peer.messages(stream))
+    assert peer.messages(stream) == ["hello"]
+    assert max(peer.frame_sizes) == 2
+
+
 async def test_a_stream_cancelled_in_the_middle_of_a_message_leaves_the_others_whole(tmp_path):
     text = text_of(100_000)
     async with connected(tmp_path, INITIAL_WINDOW_SIZE=10_000) as (replica, peer):

@@ -93,11 +93,14 @@ class Feed:
                 silent_since = scope.silent_since()
                 stale = silent_since is not None
                 has_news = step.frames or step.gaps or step.live > was_live or stale != was_stale
+                response = None
                 if has_news or clock() >= heartbeat_at:
-                    yield _response(step, silent_since)
-                    was_live, was_stale = step.live, stale
-                    heartbeat_at = clock() + HEARTBEAT_SECONDS
+                    response, was_live, was_stale = _response(step, silent_since), step.live, stale
+                # Dropped before sending, or a stuck subscriber would hold its frames twice.
                 step = None
+                if response:
+                    yield response
+                    heartbeat_at = clock() + HEARTBEAT_SECONDS
                 if self._closed or not subscription.is_live():
                     # Sending does not yield while the socket has room.
                     await asyncio.sleep(0)

@@ -20,8 +20,8 @@ async def send(stream: Stream[Any, Any], message: bytes) -> None:
     channel = stream._stream
     connection, h2 = channel.connection, channel._h2_connection
     assert channel.id is not None
-    unsent = memoryview(_message_prefix(len(message)) + message)
-    while unsent:
+    prefix, unsent = _message_prefix(len(message)), memoryview(message)
+    while prefix or unsent:
         if not connection.write_ready.is_set():
             await connection.write_ready.wait()
         if (state := h2.streams.get(channel.id)) is None or not state.open:
@@ -31,13 +31,23 @@ async def send(stream: Stream[Any, Any], message: bytes) -> None:
             channel.window_updated.clear()
             await channel.window_updated.wait()
             continue
-        data, unsent = unsent[:window], unsent[window:]
-        h2.outbound_flow_control_window -= len(data)
-        state.outbound_flow_control_window -= len(data)
-        connection.data_sent += len(data)
-        pieces: list[bytes | memoryview] = []
-        for start in range(0, len(data), h2.max_outbound_frame_size):
-            payload = data[start : start + h2.max_outbound_frame_size]
-            pieces += _frame_header(len(payload) << 8, channel.id), payload
-        channel._transport.write(b"".join(pieces))
+        size, room = min(window, len(prefix) + len(unsent)), max(0, window - len(prefix))
+        h2.outbound_flow_control_window -= size
+        state.outbound_flow_control_window -= size
+        connection.data_sent += size
+        # No copy is named, so a stuck stream holds none but the transport's.
+        channel._transport.write(
+            _frames(prefix[:window] + unsent[:room], channel.id, h2.max_outbound_frame_size)
+        )
+        prefix, unsent = prefix[window:], unsent[room:]
     connection.data_send_process()
+
+
+def _frames(data: bytes, stream_id: int, max_size: int) -> bytes:
+    if len(data) <= max_size:
+        return _frame_header(len(data) << 8, stream_id) + data
+    pieces: list[bytes | memoryview] = []
+    for start in range(0, len(data), max_size):
+        payload = memoryview(data)[start : start + max_size]
+        pieces += _frame_header(len(payload) << 8, stream_id), payload
+    return b"".join(pieces)
