@@ -63,12 +63,13 @@ service:
   annotations: {}
 clusterDomain: cluster.local
 
+# From docs/performance.md. With 1,000 subscribers, ask for a whole core.
 resources:
   requests:
-    cpu: 100m
-    memory: 128Mi
+    cpu: 150m
+    memory: 192Mi
   limits:
-    memory: 384Mi
+    memory: 512Mi
 
 podDisruptionBudget:
   enabled: true
