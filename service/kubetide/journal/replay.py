@@ -10,8 +10,8 @@ from kubetide.journal import schema
 from kubetide.journal.conditions import Conditions
 from kubetide.journal.reader import Reader
 
-# Large enough that the cost of a message is lost among its events, and small enough that it is
-# all the memory that a stuck subscriber holds. One larger event still goes alone.
+# Large enough that the cost of a message is lost among its events, and small enough for every
+# stuck subscriber to hold one. One larger event still goes alone.
 BATCH_BYTES = 512 * 1024
 _ROWS_PER_BATCH = 400
 # However few match, one read looks at no more rows than this, so that others get their turn.
