@@ -1,4 +1,4 @@
-"""`python -m benchmarks.client`: how fast a watch is read, and how soon the command line answers.
+"""How fast a watch is read, and how soon the command line answers.
 
 It replays made-up events from a dump, so it needs no cluster and no Go. A replay is the same
 stream as a live watch at full speed, in which the server batches whatever has piled up.
@@ -19,12 +19,11 @@ from benchmarks.figures import Figure, at_least, under
 from kubetide.client import Client
 from tests.support.server import KUBETIDE, Kubetide
 
-_EVENTS = 50_000
 _WATCHES = 3
 _STARTS = 9
 
 
-def figures(events: int = _EVENTS) -> Iterator[Figure]:
+def figures(events: int) -> Iterator[Figure]:
     """Each is the median of several runs."""
     with tempfile.TemporaryDirectory() as folder:
         dump = Path(folder, "made-up.jsonl")
@@ -104,12 +103,3 @@ def _made_up(index: int) -> dict[str, object]:
         "reportingComponent": "kubelet",
         "reportingInstance": "node-1",
     }
-
-
-if __name__ == "__main__":
-    for measure, value, unit, target in [*figures()]:
-        verdict = ""
-        if target:
-            outcome = "met" if target.is_met(value) else "MISSED"
-            verdict = f" ({target.relation} {target.limit:,}: {outcome})"
-        print(f"{measure}: {value:,.0f} {unit}{verdict}")

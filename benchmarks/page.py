@@ -1,14 +1,11 @@
-"""Whether the web page stays responsive under load. Run `python -m benchmarks.page`."""
+"""Whether the web page stays responsive under load."""
 
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from playwright.sync_api import CDPSession
 
-from benchmarks import programs, report
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure, at_least, at_most, under
 from benchmarks.servers import MIB
@@ -86,14 +83,3 @@ def page(bench: Bench) -> Iterator[Figure]:
 def _metrics(devtools: CDPSession) -> dict[str, float]:
     metrics = devtools.send("Performance.getMetrics")["metrics"]
     return {metric["name"]: metric["value"] for metric in metrics}
-
-
-def main() -> None:
-    programs.path("standin")
-    with TemporaryDirectory() as scratch:
-        figures = list(page(Bench("page", 1.0, Path(scratch), Path(scratch), None)))
-    print("\n".join([report.HEADER, *report.rows("page", figures), "", report.machine()]))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,10 @@
-"""How long a scrape at the series cap holds up the event loop: `python -m benchmarks.scrape`.
+"""How long a scrape at the series cap holds up the event loop.
 
 The events are made up. The scraper is another process, so only the server's work is timed.
 """
 
 import asyncio
 import gc
-import json
 import statistics
 import sys
 import tempfile
@@ -105,7 +104,3 @@ def measure(max_series: int = 5000, scrapes: int = 50) -> dict[str, float]:
     """A hold is the most that a 1 ms timer was late during one scrape."""
     with tempfile.TemporaryDirectory(prefix="kubetide-scrape-") as directory:
         return asyncio.run(_measure(Path(directory), max_series, scrapes))
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
