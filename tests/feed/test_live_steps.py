@@ -7,6 +7,7 @@ from operator import attrgetter
 import pytest
 
 from kubetide.feed.subscription import Subscription
+from kubetide.feed.wakeups import Alarm
 from tests.support.events import make_event
 from tests.support.in_process import open_replica
 from tests.support.messages import in_namespaces
@@ -85,3 +86,27 @@ async def test_live_subscribers_get_what_a_replay_gives_and_can_resume_anywhere(
                 assert events_in(replayed) == events_in(responses[number + 1 :])
     assert any(short_cuts)
     assert not all(short_cuts)
+
+
+async def test_a_step_is_not_live_if_another_commit_has_landed(tmp_path, monkeypatch):
+    may_wake, wait = asyncio.Event(), Alarm.wait
+
+    async def wake_late(woken):
+        await may_wake.wait()
+        return await woken
+
+    monkeypatch.setattr(Alarm, "wait", lambda *arguments: wake_late(wait(*arguments)))
+    async with open_replica(tmp_path / "j.db") as replica:
+        await replica.list_at(1)
+        async with aclosing(replica.responses()) as stream:
+            await anext(stream)
+            reading = asyncio.ensure_future(anext(stream))
+            await asyncio.sleep(0)
+            await replica.append(make_event("first", 2))
+            await replica.append(make_event("second", 3))
+            may_wake.set()
+            responses = [await reading, await anext(stream)]
+    assert [(each.events[0].name, each.live) for each in responses] == [
+        ("first", False),
+        ("second", True),
+    ]

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import struct
+from asyncio.selector_events import _SelectorSocketTransport
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -90,6 +91,7 @@ async def connected(tmp_path, **settings):
         replica = await stack.enter_async_context(open_replica(tmp_path / "j.db"))
         await replica.list_at(1)
         listener = socket.create_server(("127.0.0.1", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 64 * 1024)
         services = feed_services(replica.feed, "argocd")
         await stack.enter_async_context(
             serve_grpc(services, listener, None, lambda: True, lambda *_: None, 10)
@@ -149,6 +151,23 @@ async def test_a_stream_cancelled_in_the_middle_of_a_message_leaves_the_others_w
         await replica.append(make_event("second", 3, message=text))
         await peer.until(lambda: peer.messages(kept))
     assert peer.messages(kept) == [text]
+
+
+async def test_streams_do_not_pile_their_messages_on_a_full_connection(tmp_path, monkeypatch):
+    """A keepalive PING would wait behind them all."""
+    waiting_at_writes, write = [], _SelectorSocketTransport.write
+
+    def noted(transport, data):
+        waiting_at_writes.append(transport.get_write_buffer_size())
+        write(transport, data)
+
+    monkeypatch.setattr(_SelectorSocketTransport, "write", noted)
+    async with connected(tmp_path, INITIAL_WINDOW_SIZE=1 << 28) as (replica, peer):
+        peer.h2.increment_flow_control_window(1 << 28)
+        streams = [await peer.watch() for _ in range(20)]
+        await replica.append(make_event("large", 2, message=text_of(200_000)))
+        await peer.until(lambda: all(len(peer.data[each]) > 400_000 for each in streams))
+    assert 0 < max(waiting_at_writes) < 1 << 20
 
 
 async def test_one_window_probe_is_held_and_holds_up_no_other_ping(tmp_path, monkeypatch):

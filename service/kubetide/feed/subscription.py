@@ -114,7 +114,7 @@ class Subscription:
             return None
         self._positions[key], self._reached_at = chunk.upto, chunk.received
         chunk.cursor = chunk.cursor or self._cursor()
-        return Step(frames, [], chunk.cursor, True)
+        return Step(frames, [], chunk.cursor, self.is_live())
 
     def _frame_of(self, record: Record) -> bytes:
         if self._omit_object:

@@ -22,7 +22,8 @@ async def send(stream: Stream[Any, Any], message: bytes) -> None:
     assert channel.id is not None
     prefix, unsent = _message_prefix(len(message)), memoryview(message)
     while prefix or unsent:
-        if not connection.write_ready.is_set():
+        # All streams wake together, and the first may fill the transport again.
+        while not connection.write_ready.is_set():
             await connection.write_ready.wait()
         if (state := h2.streams.get(channel.id)) is None or not state.open:
             raise StreamTerminatedError("the stream is closed")

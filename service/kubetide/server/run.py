@@ -128,8 +128,6 @@ def run_until_signalled(settings: Settings, on_serving: Callable[[Addresses], No
     def started(addresses: Addresses) -> None:
         # Keeps the libraries' many objects out of every later collection, and its pause.
         gc.freeze()
-        # A batch of events is thousands of short-lived objects, none of them in a cycle.
-        gc.set_threshold(20_000)
         on_serving(addresses)
 
     async def main() -> None:
