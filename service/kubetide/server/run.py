@@ -128,6 +128,8 @@ def run_until_signalled(settings: Settings, on_serving: Callable[[Addresses], No
     def started(addresses: Addresses) -> None:
         # Keeps the libraries' many objects out of every later collection, and its pause.
         gc.freeze()
+        # As on Python 3.13. Much more, and cancelled watches' messages pile up in their cycles.
+        gc.set_threshold(2000)
         on_serving(addresses)
 
     async def main() -> None:
