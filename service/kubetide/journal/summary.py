@@ -48,6 +48,8 @@ class Summary:
     def __call__(self, reader: Reader) -> Sums:
         sql = Conditions()
         since, group = sql.bind(self.since), ", ".join(self.columns)
+        # An object's name comes last and differs most, so sorting by it first compares less.
+        sort_key = ", ".join(reversed(self.columns))
         labels = ", ".join(f"substr({column}, 1, {_MAX_LABEL})" for column in self.columns)
         if named := sql.about_named_objects(self.selector):
             search = f"NOT INDEXED WHERE {named}"
@@ -65,7 +67,7 @@ class Summary:
                 FROM versions {search}
                     AND last_seen >= {since} AND last_seen < {sql.bind(self.until)} AND rise > 0
                     AND {sql.watched(self.sources)} AND {sql.selected(self.selector)}
-                GROUP BY {group}, bucket
+                GROUP BY {sort_key}, bucket
             )
             SELECT (
                 SELECT json_group_array(json_array(bucket, normal, warning, total)) FROM (
@@ -78,7 +80,7 @@ class Summary:
                     json_array(json_array({labels}), json_array(bucket, normal, warning, total))
                 )
                 FROM cells WHERE ({group}) IN (
-                    SELECT {group} FROM cells GROUP BY {group}
+                    SELECT {group} FROM cells GROUP BY {sort_key}
                     ORDER BY sum(total) DESC, {group} LIMIT {sql.bind(self.limit)}
                 )
             )
