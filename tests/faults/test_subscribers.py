@@ -1,7 +1,6 @@
 """Subscribers that are slow, dead, or ask for too much."""
 
 import asyncio
-import socket
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from grpclib.client import Channel
 
 from kubetide.api.kubetide import v1
 from kubetide.grpc import connections
-from kubetide.grpc.server import serve_grpc
-from kubetide.grpc.services import feed_services
 from tests.support.events import make_event
 from tests.support.in_process import open_replica
 from tests.support.messages import SERVICE, request_of
@@ -79,13 +76,8 @@ async def test_a_dead_peer_is_found_by_keepalive(tmp_path, monkeypatch):
     async with AsyncExitStack() as stack:
         replica = await stack.enter_async_context(open_replica(tmp_path / "j.db"))
         await replica.list_at(1)
-        listener = socket.create_server(("127.0.0.1", 0))
-        # Small, so that the server is left with data that it can never send.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
-        services = feed_services(replica.feed, "argocd")
-        server = serve_grpc(services, listener, None, lambda: True, lambda *_: None, 10)
-        await stack.enter_async_context(server)
-        channel = await stack.enter_async_context(Channel(*listener.getsockname()))
+        address = await stack.enter_async_context(replica.serving_grpc(send_buffer=4096))
+        channel = await stack.enter_async_context(Channel(*address))
         responses = v1.EventServiceStub(channel).watch_events(v1.WatchEventsRequest())
         await anext(responses)
 

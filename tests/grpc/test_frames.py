@@ -1,7 +1,6 @@
 """The frames that a watch writes itself, read by h2, which refuses any that break the rules."""
 
 import asyncio
-import socket
 import struct
 from asyncio.selector_events import _SelectorSocketTransport
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,8 +11,6 @@ from h2.events import DataReceived, PingAckReceived
 from h2.settings import SettingCodes
 
 from kubetide.grpc import window_probes
-from kubetide.grpc.server import serve_grpc
-from kubetide.grpc.services import feed_services
 from tests.support.events import make_event
 from tests.support.in_process import open_replica
 from tests.support.messages import SERVICE, response_class
@@ -90,13 +87,8 @@ async def connected(tmp_path, **settings):
     async with AsyncExitStack() as stack:
         replica = await stack.enter_async_context(open_replica(tmp_path / "j.db"))
         await replica.list_at(1)
-        listener = socket.create_server(("127.0.0.1", 0))
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 64 * 1024)
-        services = feed_services(replica.feed, "argocd")
-        await stack.enter_async_context(
-            serve_grpc(services, listener, None, lambda: True, lambda *_: None, 10)
-        )
-        peer = Peer(*await asyncio.open_connection(*listener.getsockname()))
+        address = await stack.enter_async_context(replica.serving_grpc(send_buffer=64 * 1024))
+        peer = Peer(*await asyncio.open_connection(*address))
         stack.callback(peer.writer.transport.abort)
         peer.h2.update_settings({SettingCodes[name]: value for name, value in settings.items()})
         yield replica, peer

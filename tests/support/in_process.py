@@ -1,5 +1,6 @@
 """A journal and its feed inside the test's own event loop, fed by hand."""
 
+import socket
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from kubetide.core import times
 from kubetide.core.convert import Converter
 from kubetide.core.upstream import Upstream
 from kubetide.feed.feed import Feed
+from kubetide.grpc.server import serve_grpc
+from kubetide.grpc.services import feed_services
 from kubetide.journal.journal import Journal, open_journal
 from kubetide.journal.retention import MIB, Retention
 from tests.support.messages import request_of, response_class
@@ -45,6 +48,15 @@ class Replica:
         async with aclosing(stream):
             async for answer in stream:
                 yield response_class("WatchEvents").FromString(answer)
+
+    @asynccontextmanager
+    async def serving_grpc(self, send_buffer):
+        """Gives the address. A small `send_buffer` leaves the server with data it cannot send."""
+        listener = socket.create_server(("127.0.0.1", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, send_buffer)
+        services = feed_services(self.feed, "argocd")
+        async with serve_grpc(services, listener, None, lambda: True, lambda *_: None, 10):
+            yield listener.getsockname()
 
     async def backlog(self, **fields):
         """Gives what a watch sends until it is live, as names and gap kinds, and its cursor."""
