@@ -3,13 +3,16 @@
 import json
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import grpc
 import pytest
 
 from tests.sinks.webhook import Webhook
 from tests.support.events import make_event
 from tests.support.server import KUBETIDE, Kubetide
+from tests.support.stand_in import StandIn
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -107,6 +110,31 @@ def test_health_shows_in_the_status_and_the_metrics_and_no_secret_does(tmp_path,
                 f"e{number}" for number in range(1, 5)
             ]
             assert "sesame" not in server.output() + scrape + str(status)
+
+
+def test_sigterm_waits_for_a_slow_answer_and_serves_subscribers_meanwhile(tmp_path):
+    with Webhook() as webhook, StandIn(tmp_path) as api:
+        slow = {"start": "earliest", "webhook": {"url": f"{webhook.url}/slow"}}
+        # The idle one stops at once, which shows that the signal has been handled.
+        flags = ["--sinks", sinks_file(tmp_path, slow=slow, idle={"stdout": {}})]
+        with Kubetide.watching(api, flags=flags) as server:
+            with server.watch() as watch:
+                webhook.delay = 2
+                api.add("before")
+                wait_until(lambda: webhook.taken("slow"), "a request")
+                wait_until(lambda: '"before"' in server.output(), "the idle sink to be sending")
+                server.process.terminate()
+                wait_until(lambda: "no longer sending" in server.output(), "a sink to stop")
+                api.add("during")
+                with suppress(grpc.RpcError):
+                    watch.until_event("during")
+                assert server.process.wait(30) == 0
+            webhook.delay = 0
+            server.client.reconnect()
+            server.start()
+            wait_until(lambda: webhook.taken("slow")[-1]["name"] == "during", "the next event")
+    assert [each["name"] for each in webhook.taken("slow")] == ["before", "during"]
+    assert [each.name for each in watch.events] == ["before", "during"]
 
 
 def test_with_no_sinks_nothing_of_them_is_imported():

@@ -93,10 +93,11 @@ async def serve(settings: Settings, on_serving: Callable[[Addresses, Feed], None
         )
         if recorder_status := ingest.recorder_status:
             metrics.parts.append(lambda revealed: of_recorder(recorder_status(), revealed))
+        run_sinks = None
         if settings.sinks:
             from kubetide.server.sinks import attach_sinks
 
-            loops.append(attach_sinks(settings, feed, metrics, journal.path, server, stack))
+            run_sinks = attach_sinks(settings, feed, metrics, journal.path, server, stack)
         http_app = create_app(
             feed,
             argocd_namespace=settings.argocd_namespace,
@@ -133,7 +134,9 @@ async def serve(settings: Settings, on_serving: Callable[[Addresses, Feed], None
         async with asyncio.TaskGroup() as tasks:
             for loop in loops:
                 tasks.create_task(loop(), name=loop.__qualname__)
-            await asyncio.Event().wait()
+            # In this task, so that the sinks stop before the other loops do. Subscribers then go
+            # on getting events while a sink waits for its last answer.
+            await (run_sinks() if run_sinks else asyncio.Event().wait())
 
 
 async def _drain(feed: Feed) -> None:

@@ -27,10 +27,10 @@ from kubetide.sinks.delivery.problem_feed import follow_problems
 from kubetide.sinks.health import SinkHealth
 from kubetide.sinks.receiver import Item, Receiver, Route, SinkProgress
 
-# How long a request in flight has to finish, so that a clean stop repeats nothing. Together with
-# the next sender's wait for the Lease, it must keep the manual's promise that another replica takes
-# over within 2 s of SIGTERM.
-_FINISH_SECONDS = 0.5
+# How long a request in flight has to finish, so that a clean stop repeats nothing. It must be less
+# than the 5 s between a Lease's renewal deadline and its expiry. The rest of a shutdown can take
+# 5 s, and Docker allows 10 s for all of it.
+FINISH_SECONDS = 3.0
 _CLOSE_SECONDS = 1.0
 # Each route that is being delivered holds one message in memory. Any others wait their turn.
 _MAX_BUSY_ROUTES = 500
@@ -122,10 +122,10 @@ class SinkSender:
         await self._read_and_deliver()
 
     async def finish(self) -> None:
-        """Starts no more requests, and gives the one in flight a moment to be answered."""
+        """Starts no more requests, and gives those in flight a few seconds to be answered."""
         self._stopping = True
         with suppress(TimeoutError):
-            async with asyncio.timeout(_FINISH_SECONDS):
+            async with asyncio.timeout(FINISH_SECONDS):
                 await self._deliverer.idle.wait()
 
     async def close(self) -> None:
