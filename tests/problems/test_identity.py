@@ -8,11 +8,14 @@ from tests.problems.histories import mistyped_tag, oom_after_a_change, watched
 from tests.problems.scenes import (
     BACK_OFF,
     NEW,
+    NO_CPU,
+    START,
     Scene,
     at,
     pod,
     problems_in,
 )
+from tests.support.events import stamp
 
 
 def test_the_id_lasts_when_a_better_cause_is_learnt_even_from_an_earlier_time():
@@ -69,3 +72,23 @@ def test_one_event_that_says_two_things_in_a_second_begins_two_problems():
     records = scene.records()
     records[1].name = records[0].name
     assert len({each.id for each in problems_in(records, at(1))}) == 2
+
+
+def repeated_within_a_second():
+    """The scheduler's times have microseconds, and it often tries again at once."""
+    scene = Scene()
+    scene.warn(0, "FailedScheduling", pod(), NO_CPU)
+    (first,) = scene.versions
+    del first["firstTimestamp"], first["lastTimestamp"], first["count"]
+    first["eventTime"] = stamp(START).replace("Z", ".900000Z")
+    series = {"count": 2, "lastObservedTime": stamp(START + 1).replace("Z", ".200000Z")}
+    metadata = first["metadata"] | {"resourceVersion": "2"}
+    scene.versions.append(first | {"series": series, "metadata": metadata})
+    return scene
+
+
+def test_a_repeat_within_a_second_of_the_first_event_leaves_the_id_alone():
+    scene = repeated_within_a_second()
+    records = scene.records()
+    ids = [problems_in(each, at(2))[0].id for each in (records[:1], records, scene.dump())]
+    assert ids == [watched(scene)[0].id] * 3

@@ -7,7 +7,9 @@ the Event.
 
 import hashlib
 import re
+from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple, Self
 
 from kubetide.model import times
 from kubetide.model.record import Record
@@ -18,35 +20,80 @@ _CREATED = re.compile(rb"creationTimestamp\x12\x16\x1a\x14(\d{4}-\d\d-\d\dT\d\d:
 # Kubernetes ends an Event's name with the time of its creation, in hexadecimal nanoseconds.
 _NAME_TIME = re.compile(r"\.([0-9a-f]{16})\Z")
 _REVISION = re.compile(r"[0-9]{1,19}")
-# A rank is three numbers in one, which takes a third of a tuple's memory: the second of an Event's
-# creation, the time in its name or else _NO_TIME, and its first resourceVersion or else 0.
 _PART = 2**64
 _NO_TIME = _PART - 1
 # A timeline is in order of use, so the series of one second are among its last.
 _NEAR = 32
 
 
+class _Creation(NamedTuple):
+    """What is known of when an Event was created. Its fields are in the order of comparison."""
+
+    second: int
+    name_time: int
+    """The time in its name. The recorder's names have none, and get _NO_TIME, which sorts last."""
+    revision: int
+    """Its first resourceVersion, or 0 if it had already been updated when it was first seen."""
+
+    @classmethod
+    def of(cls, rank: int) -> Self:
+        rest, revision = divmod(rank, _PART)
+        return cls(*divmod(rest, _PART), revision)
+
+    @property
+    def rank(self) -> int:
+        """The three in one number, which sorts as they do and takes a third of the memory."""
+        return (self.second * _PART + self.name_time) * _PART + self.revision
+
+
+def oldest(series: Sequence[Series]) -> Series:
+    """The one whose Event was created first."""
+    if len(series) == 1:
+        return series[0]
+    creations = [_Creation.of(each.rank) for each in series]
+    return series[creations.index(_earliest(creations))]
+
+
 def update(timeline: Timeline, series: Series, record: Record, first: int) -> None:
     """Takes the id from a sign that began at `first`, if its Event is the series' oldest."""
     start, version = record.start_time, record.resource_version
-    is_start = first < start + times.SECOND
-    if series.id and not is_start:
+    # A repeat says nothing new of its Event's creation, and lacks the first resourceVersion.
+    if series.id and first > start:
         return
     revision = int(version) if start == record.end_time and _REVISION.fullmatch(version) else 0
     if series.id and 0 < series.rank % _PART < revision:
         return
-    created = (_created(record) or first) if is_start else first
-    near = timeline.series[-_NEAR:]
-    rank = _rank(near, record.name, created // times.SECOND, revision)
-    if series.id and rank >= series.rank:
+    # If the Event began earlier, it stands for one that was created with this sign.
+    created = (_created(record) or first) if first < start + times.SECOND else first
+    name_time = _NAME_TIME.search(record.name[-17:])
+    creation = _Creation(
+        created // times.SECOND, int(name_time[1], 16) if name_time else _NO_TIME, revision
+    )
+    if series.id and _earliest([_Creation.of(series.rank), creation]) is not creation:
         return
     # The time tells apart two problems that one Event began, with a long pause between them.
     key = _digest(*timeline.tenant, record.name, str(first // times.SECOND))
-    for other in near:
+    for other in timeline.series[-_NEAR:]:
         if other.id == key and other is not series:
             # A combined Event can say different things within one second.
             key = _digest(key, series.cause, series.subject, series.rollout)
-    series.rank, series.id = rank, key
+    series.rank, series.id = creation.rank, key
+
+
+def _earliest(creations: list[_Creation]) -> _Creation:
+    """The lowest, leaving out those that are known to have come after an Event of the recorder's.
+
+    Within a second, its Events sort last only because their names have no time. So one that has a
+    later first resourceVersion must not go before them.
+    """
+    recorded = min((each for each in creations if each.name_time == _NO_TIME), default=None)
+    if not recorded:
+        return min(creations)
+    return min(
+        each
+        for each in creations
+        if each.second != recorded.second or each.revision <= recorded.revision
+    )
 
 
 def _digest(*parts: str) -> str:
@@ -62,22 +109,3 @@ def _created(record: Record) -> int:
         return int(datetime.fromisoformat(found[1].decode()).timestamp()) * times.SECOND
     except ValueError:
         return 0
-
-
-def _rank(near: list[Series], name: str, second: int, revision: int) -> int:
-    """Orders Events by creation.
-
-    The recorder's names hold no time, so its Events come last in their second. But they are never
-    updated, so an Event whose first version is known to be later is moved after them.
-    """
-    name_time = _NAME_TIME.search(name[-17:])
-    first_in_second = second * _PART * _PART
-    last_in_second = first_in_second + _NO_TIME * _PART
-    by_revision = last_in_second + revision
-    for series in near:
-        if name_time and last_in_second <= series.rank < by_revision:
-            return by_revision
-        is_earlier = not name_time and first_in_second <= series.rank < last_in_second
-        if is_earlier and series.rank % _PART > revision:
-            series.rank = last_in_second + series.rank % _PART
-    return first_in_second + int(name_time[1], 16) * _PART + revision if name_time else by_revision

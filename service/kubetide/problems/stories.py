@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from kubetide.model import times
+from kubetide.problems import identity
 from kubetide.problems.causes import Cause, Severity
 from kubetide.problems.problem import Problem
 from kubetide.problems.signals import (
@@ -101,7 +102,7 @@ class Story:
     @property
     def oldest(self) -> Series:
         """The series that gives the problem its id."""
-        return min(self.series, key=attrgetter("rank"))
+        return identity.oldest(self.series)
 
     @property
     def began(self) -> int:

@@ -88,7 +88,7 @@ class Series(msgspec.Struct, gc=False):
     """As `signals.detail` gives it. Empty if the signs differ."""
     failures: dict[str, Failure]
     rank: int = 0
-    """Orders series by their first Events. The lowest gives a problem its id."""
+    """When its first Event was created, for `identity.oldest` to compare."""
     id: str = ""
     occurrences: int = 0
     forgotten: int = 0
