@@ -11,6 +11,10 @@ def states(problems):
     return [(each.cause, each.state.name) for each in problems]
 
 
+def ongoing_in(engine, seconds):
+    return [each for each in engine.problems(at(seconds)) if each.is_ongoing]
+
+
 def oom_after_a_change():
     scene = Scene()
     scene.change(0, text="resources.limits.memory of app from 512Mi to 64Mi")

@@ -7,6 +7,7 @@ from kubetide.model.record import Tenant
 from kubetide.problems.engine import LIVE, Engine, Limits
 from tests.problems.histories import (
     mistyped_tag,
+    ongoing_in,
 )
 from tests.problems.scenes import (
     BACK_OFF,
@@ -29,7 +30,7 @@ def test_one_namespace_cannot_use_up_the_bound():
     held = {each.id: each for each in engine.changes(at(1))}
     engine.add(crashing("shop", 10) + crashing("noisy", 200))
     held |= {each.id: each for each in engine.changes(at(2))}
-    ongoing = engine.ongoing(at(2))
+    ongoing = ongoing_in(engine, 2)
     assert sum(each.namespace == "shop" for each in ongoing) == 10
     assert {each for each in held.values() if each.is_ongoing} == set(ongoing)
     assert engine.size < 105_000
@@ -46,7 +47,7 @@ def huge(namespace):
 def test_one_huge_workload_leaves_space_for_its_own_namespace_and_for_others():
     engine = Engine(Limits(100_000, 128))
     engine.add(crashing("shop", 1) + huge("noisy") + crashing("shop", 10) + crashing("noisy", 5))
-    namespaces = [each.namespace for each in engine.ongoing(at(1))]
+    namespaces = [each.namespace for each in ongoing_in(engine, 1)]
     assert (namespaces.count("shop"), namespaces.count("noisy")) == (10, 6)
     assert [*engine.overflowed] == [Tenant("", "noisy")]
 
@@ -57,7 +58,7 @@ def test_namespaces_of_one_huge_workload_each_give_way_to_a_small_one():
     for number in range(8):
         engine.add(huge(f"noisy-{number}"))
     engine.add(crashing("shop", 4))
-    assert sum(each.namespace == "shop" for each in engine.ongoing(at(1))) == 4
+    assert sum(each.namespace == "shop" for each in ongoing_in(engine, 1)) == 4
     assert Tenant("", "shop") not in engine.overflowed
 
 

@@ -10,6 +10,7 @@ from tests.problems.histories import (
     QUOTA,
     failing_each_night,
     mistyped_tag,
+    ongoing_in,
     oom_after_a_change,
     stalled,
     stalled_on_a_quota,
@@ -123,7 +124,7 @@ def test_silence_during_a_gap_ends_nothing_and_parts_nothing():
     engine.add([first])
     engine.add_gap(Tenant("", "another"), at(0), at(9000))
     engine.add_gap(Tenant(), at(100), at(3700))
-    assert [bool(engine.ongoing(at(time))) for time in (4499, 4500)] == [True, False]
+    assert [bool(ongoing_in(engine, time)) for time in (4499, 4500)] == [True, False]
     engine.add([second])
     assert len(engine.problems(at(4000))) == 1
 

@@ -178,10 +178,6 @@ class Engine:
                 found.append(problem)
             yield found
 
-    def ongoing(self, now: int) -> list[Problem]:
-        """Each takes tens of microseconds, so keep the result if there are thousands."""
-        return [problem for problem in self.problems(now, now) if problem.is_ongoing]
-
     def from_its_beginning(self, problem: Problem, read_from: int, now: int) -> Problem:
         """Gives the true id and beginning to a problem that was replayed only from `read_from`."""
         workload = problem.workload
