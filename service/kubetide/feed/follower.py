@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -34,8 +34,7 @@ KEEP = _HOUR + 300 * times.SECOND
 
 # Even with memory to spare, ended problems must not fill a workload's limit on series.
 _FORGET_AT_LEAST_EVERY = 6 * _HOUR
-# Changes are gathered between two passes. The busier the pass, the longer the pause after it.
-_MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, _PAUSE_PER_SECOND_OF_WORK = 0.05, 0.7, 50
+_POLL_SECONDS = 0.05
 _IDLE_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
 _RECORDS_PER_STEP = 100
@@ -44,10 +43,30 @@ _STEP_MICROSECONDS = 1500
 _MICROSECONDS_TO_LOOK_UP = 5
 # A source that is back in contact still has to deliver what happened while it was not.
 _CATCHING_UP = 10 * times.SECOND
+# With no watcher, records wait for the next pass, or until there are this many bytes of them.
+_WORTH_WAKING_BYTES = 512 * 1024
 _MAX_WAITING_BYTES = 16 * 1024 * 1024
 _MAX_ENDINGS_BYTES = 4 * 1024 * 1024
 _ENDINGS_KEPT = 120 * times.SECOND
 _MAX_OVERFLOWED = 1000
+
+
+class _Pace(NamedTuple):
+    """A pass reports all that has changed since the last, so fewer passes are less work."""
+
+    min_seconds: float
+    max_seconds: float
+    seconds_per_second_of_work: float
+
+    def pause_after(self, worked: float) -> float:
+        pause = worked * self.seconds_per_second_of_work
+        return min(max(pause, self.min_seconds), self.max_seconds)
+
+
+# A watcher must hear of an event within a second.
+_WATCHED = _Pace(0.05, 0.7, 50)
+# With no watcher, only the metric reads what a pass reports, and scrapes are many seconds apart.
+_UNWATCHED = _Pace(1, 5, 500)
 
 
 class Update(NamedTuple):
@@ -116,9 +135,9 @@ class Follower:
         self, reads: Reads, everything: Callable[[], Scope], is_ready: Callable[[], bool]
     ) -> None:
         self.is_running = False
-        self.is_watched = asyncio.Event()
         self.changes: ChangeLog | None = None
-        """None until it has caught up. It is a new one if the follower had to start again."""
+        """None until it has caught up. It is a new one if the follower had to start again.
+        Unless someone is `watching`, it can be a few seconds behind."""
         self.overflowed: dict[Tenant, int] = {}
         """The namespaces whose problems are incomplete, and when that was first noticed."""
         self.listeners: list[Callable[[], None]] = []
@@ -131,6 +150,10 @@ class Follower:
         self._is_listening = False
         """Whether every commit since the catch-up has been queued."""
         self._woken = asyncio.Event()
+        self._watchers = 0
+        self._is_watched = asyncio.Event()
+        self._is_prompt = False
+        """Whether a pass has ended since the watchers came."""
         self._overflowed_until: dict[Tenant, int] = {}
         self._stale: dict[Tenant, tuple[int, int]] = {}
         """For each source, its last contact, and until when it counts as stale."""
@@ -158,8 +181,28 @@ class Follower:
     async def run_once_watched(self) -> None:
         """For the server inside a command, most of which never watch problems."""
         self.is_running = True
-        await self.is_watched.wait()
+        await self._is_watched.wait()
         await self.run()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Keeps `prompt_changes` up to date meanwhile."""
+        if not self._watchers:
+            self._is_watched.set()
+            self._woken.set()
+        self._watchers += 1
+        try:
+            yield
+        finally:
+            self._watchers -= 1
+            if not self._watchers:
+                self._is_watched.clear()
+                self._is_prompt = False
+
+    @property
+    def prompt_changes(self) -> ChangeLog | None:
+        """`changes`, for a caller who is `watching`. None until it has been brought up to date."""
+        return self.changes if self._is_prompt else None
 
     async def from_their_beginnings(
         self, problems: list[Problem], read_from: int, job: Job
@@ -192,6 +235,7 @@ class Follower:
         # One commit alone may be larger than the limit.
         if before and self._waiting_bytes > max(before, _MAX_WAITING_BYTES):
             self._is_listening = False
+            self._woken.set()
 
     def _queue(self, records: Iterable[Record]) -> None:
         needed = [r for r in records if r.reason in NEEDED_REASONS or r.type == "Warning"]
@@ -199,39 +243,50 @@ class Follower:
             some = needed[start : start + _RECORDS_PER_STEP]
             self._waiting.append(batch := _Batch(some, sum([len(each.frame) for each in some])))
             self._waiting_bytes += batch.size
+        if needed and (self._watchers or self._waiting_bytes >= _WORTH_WAKING_BYTES):
             self._woken.set()
 
     async def _follow(self) -> None:
         # A first list is not in the order of time, and is quicker to read once it is stored.
         while not self._is_ready():  # noqa: ASYNC110
-            await asyncio.sleep(_MIN_PAUSE_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         self._engine, self._losses, changes = Engine(LIVE), None, ChangeLog()
         job = Job(self._reads.store.scheduler)
         await self._catch_up(changes)
         while self._is_listening:
             self._woken.clear()
             began, before = time.thread_time(), (changes.head, len(self.overflowed))
+            was_watched = bool(self._watchers)
             await self._take_waiting(job)
             self._note_sources()
             await self._report(changes, times.now(), job)
             self._note_overflow()
-            if self.changes is None or before != (changes.head, len(self.overflowed)):
-                self.changes = changes
+            is_news = not self.prompt_changes or before != (changes.head, len(self.overflowed))
+            self.changes, self._is_prompt = changes, was_watched and bool(self._watchers)
+            if is_news:
                 self._notify()
-            await self._pause(time.thread_time() - began, job)
+            pause = self._pause_while_watched if self._is_prompt else self._pause_until_watched
+            await pause(time.thread_time() - began, job)
 
-    async def _pause(self, worked: float, job: Job) -> None:
+    async def _pause_while_watched(self, worked: float, job: Job) -> None:
         """Waits for records first, so that a lone one costs no timer and no second wake-up."""
         clock = asyncio.get_running_loop().time
-        pause = min(max(worked * _PAUSE_PER_SECOND_OF_WORK, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS)
-        ends_at = clock() + pause
+        ends_at = clock() + _WATCHED.pause_after(worked)
         with suppress(TimeoutError):
             async with asyncio.timeout(_IDLE_SECONDS):
                 await self._woken.wait()
         # It keeps taking records meanwhile, so that few wait in memory.
         while self._is_listening and (left := ends_at - clock()) > 0:
             await self._take_waiting(job)
-            await asyncio.sleep(min(left, _MIN_PAUSE_SECONDS))
+            await asyncio.sleep(min(left, _POLL_SECONDS))
+
+    async def _pause_until_watched(self, worked: float, job: Job) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UNWATCHED.pause_after(worked)):
+                while self._is_listening and not self._watchers:
+                    await self._woken.wait()
+                    self._woken.clear()
+                    await self._take_waiting(job)
 
     async def _catch_up(self, changes: ChangeLog) -> None:
         """Reads sealed blocks until no more are sealed, so that no commit need wait in memory.

@@ -149,14 +149,16 @@ class ProblemWatches:
         scope.require_listed()
         if not follower.is_running:
             raise FailedPrecondition("this server does not follow problems; list them instead")
-        follower.is_watched.set()
         caller, clock = current_call().caller, asyncio.get_running_loop().time
         job = Job(scope.journal.scheduler, caller)
         watcher, waker = _Watcher(scope, job), asyncio.Event()
         recheck_at, last, remembered = clock() + watch.RECHECK_SECONDS, watch.NOTHING_SENT, 0
-        with self._slots.take(caller) as slot:
+        with self._slots.take(caller) as slot, follower.watching():
             slot.on_revoked, self._wakers[watcher] = waker.set, waker
             try:
+                if follower.changes and not follower.prompt_changes:
+                    # The next pass has begun. Waiting for it spares the client an empty response.
+                    await waker.wait()
                 while True:
                     waker.clear()
                     if clock() >= recheck_at:
@@ -168,7 +170,7 @@ class ProblemWatches:
                         raise self._slots.revocation()
                     scope.require_current()
 
-                    changes = await watcher.step(follower.changes, reservation)
+                    changes = await watcher.step(follower.prompt_changes, reservation)
                     growth, remembered = len(watcher.sent) - remembered, len(watcher.sent)
                     self._count_remembered(growth, remembered)
                     gaps, silent_since = watcher.new_gaps(follower), scope.silent_since()
@@ -187,7 +189,7 @@ class ProblemWatches:
                         yield outgoing.pop()
                         last = watch.LastSent(*flags, clock())
 
-                    if watcher.is_behind(follower.changes):
+                    if watcher.is_behind(follower.prompt_changes):
                         await asyncio.sleep(0)
                         continue
                     with suppress(TimeoutError):

@@ -47,7 +47,8 @@ async def follow_problems(
             async with asyncio.TaskGroup() as tasks:
                 name = f"sink {config.name}: look up which problems are new"
                 tasks.create_task(_mark_new_problems(source, buffer), name=name)
-                await _Reader(source, buffer, health, on_change).run()
+                with source.follower.watching():
+                    await _Reader(source, buffer, health, on_change).run()
         except* StatusError as errors:
             health.failed("following", f"cannot read problems: {errors.exceptions[0]}")
         await asyncio.sleep(next(pauses))
@@ -83,7 +84,7 @@ class _Reader:
         while True:
             has_caught_up = self._has_just_caught_up()
             may_read = self._log or has_caught_up or time.monotonic() >= start_by
-            if may_read and (changes := self._source.follower.changes):
+            if may_read and (changes := self._source.follower.prompt_changes):
                 if has_caught_up or self._has_missed(changes):
                     await self._start_from_list(changes)
                 if has_caught_up:
