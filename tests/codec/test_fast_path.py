@@ -16,7 +16,7 @@ from tests.support.messages import as_dict
 
 NOON = "2026-03-01T12:00:00Z"
 ASCII = st.characters(max_codepoint=127)
-words = st.text(ASCII, min_size=1) | st.sampled_from(["x" * size for size in (100, 128, 600)])
+words = st.text(ASCII, min_size=1) | st.sampled_from(["x" * size for size in (100, 128, 253)])
 
 
 def some_of(**fields):
@@ -47,7 +47,7 @@ usual_events = some_of(
         fieldPath=words,
     ),
     reason=words,
-    message=words | st.text(min_size=1),
+    message=words | st.text(min_size=1) | st.just("x" * 600),
     source_=some_of(component=words, host=words),
     firstTimestamp_=times,
     lastTimestamp_=times,
@@ -116,6 +116,7 @@ def test_the_usual_shape_gives_betterprotos_bytes(event, cluster):
         {"future": [1]},
         {"reason": ""},
         {"reason": "Tiré"},
+        {"reason": "x" * 254},
         {"count": 0},
         {"series": None},
         {"source": {"host": "node", "zone": "a"}},
@@ -128,6 +129,13 @@ def test_the_usual_shape_gives_betterprotos_bytes(event, cluster):
 def test_whatever_departs_from_the_usual_shape_is_kept(read, change):
     (record,) = read(PULLED | change).records(Converter())
     assert as_dict(parsed(record.frame).object) == PULLED | change
+
+
+@pytest.mark.parametrize("size", [253, 254, 600])
+def test_a_text_that_is_longer_than_any_name_gives_betterprotos_bytes_too(size):
+    event = PULLED | {"involvedObject": {"kind": "Pod", "name": "x" * size}}
+    (record,) = watched(event).records(Converter())
+    assert record == Converter(encoder="betterproto").convert(event)
 
 
 @pytest.mark.parametrize("read", [watched, listed])

@@ -79,23 +79,24 @@ _METADATA, _OBJECT, _SOURCE, _SERIES = map(
 )
 # An empty value of these is left out of the Struct.
 _NAME, _NAMESPACE, _UID, _VERSION, _CREATED, _KIND, _API_VERSION, _FIELD_PATH = (
-    wire.string_heads(key, if_empty="")
+    wire.short_table(wire.string_head(key, if_empty=""))
     for key in (
         *("name", "namespace", "uid", "resourceVersion", "creationTimestamp"),
         *("kind", "apiVersion", "fieldPath"),
     )
 )
-_REASON, _MESSAGE, _COMPONENT, _HOST, _TYPE, _OBSERVED, _ACTION = (
-    wire.string_heads(key, if_empty="")
-    for key in ("reason", "message", "component", "host", "type", "lastObservedTime", "action")
+_REASON, _COMPONENT, _HOST, _TYPE, _OBSERVED, _ACTION = (
+    wire.short_table(wire.string_head(key, if_empty=""))
+    for key in ("reason", "component", "host", "type", "lastObservedTime", "action")
 )
+_MESSAGE = wire.MemoTable(wire.string_head("message", if_empty=""))
 # An empty time is written as null, and an empty reporter or instance as an empty string.
 _FIRST, _LAST, _EVENT_TIME = (
-    wire.string_heads(key, if_empty=wire.entry(key, None))
+    wire.short_table(wire.string_head(key, if_empty=wire.entry(key, None)))
     for key in ("firstTimestamp", "lastTimestamp", "eventTime")
 )
 _REPORTER, _INSTANCE = (
-    wire.string_heads(key, if_empty=wire.entry(key, ""))
+    wire.short_table(wire.string_head(key, if_empty=wire.entry(key, "")))
     for key in ("reportingComponent", "reportingInstance")
 )
 _COUNT = wire.MemoTable(lambda count: wire.entry("count", count) if count else "")
@@ -104,8 +105,16 @@ _COUNT = wire.MemoTable(lambda count: wire.entry("count", count) if count else "
 def encoded_object(event: FastPathEvent) -> str | None:
     """Returns the event as an encoded Struct, with the keys in the API server's order.
 
-    Returns None if any text but the message is not ASCII, since sizes are counted in characters.
+    Returns None if any text but the message is longer than a name can be, or is not ASCII, since
+    sizes are counted in characters.
     """
+    try:
+        return _encoded_object(event)
+    except IndexError:
+        return None
+
+
+def _encoded_object(event: FastPathEvent) -> str | None:
     own, about, source, series = event.metadata, event.involved_object, event.source, event.series
     first, last = event.first_timestamp or "", event.last_timestamp or ""
     event_time, observed = event.event_time or "", series.last_observed_time

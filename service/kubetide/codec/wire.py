@@ -25,7 +25,11 @@ MAX_DEPTH = 30
 
 _VARINT, _DOUBLE, _SIZED = 0, 1, 2
 
+# Kubernetes allows a name 253 characters.
+_SHORT = 254
+
 _T = TypeVar("_T")
+_BySize = Callable[[int], str]
 
 
 class NestedTooDeep(Exception):
@@ -35,7 +39,7 @@ class NestedTooDeep(Exception):
 class MemoTable(dict[int, str]):
     """A function of a size as a lookup table, which caches results for sizes below `common`."""
 
-    def __init__(self, compute: Callable[[int], str], common: int = 512) -> None:
+    def __init__(self, compute: _BySize, common: int = 512) -> None:
         self._compute = compute
         self._common = common
 
@@ -44,6 +48,11 @@ class MemoTable(dict[int, str]):
         if 0 <= number < self._common:
             self[number] = answer
         return answer
+
+
+def short_table(compute: _BySize) -> tuple[str, ...]:
+    """Like a MemoTable, and several times as quick, but only for sizes that a name can have."""
+    return tuple(map(compute, range(_SHORT)))
 
 
 class _Encodings(dict[_T, str]):
@@ -111,26 +120,37 @@ _COUNT_DELTA = _tag(Provenance, "count_delta", _VARINT)
 _IS_FIRST = _tag(Provenance, "is_first", _VARINT) + _varint[1]
 
 
-def _field_heads(message: Any, field: str) -> MemoTable:
-    """Returns a string field's heads, by size. An empty string has none, as proto3 omits it."""
+def _field_head(message: Any, field: str) -> _BySize:
+    """Gives a string field's head for a size. An empty string has none, as proto3 omits it."""
     tag = _tag(message, field)
-    return MemoTable(lambda size: tag + _varint[size] if size else "")
+    return lambda size: tag + _varint[size] if size else ""
 
 
-_UID, _NAMESPACE, _NAME, _VERSION, _CLUSTER, _TYPE, _REASON, _MESSAGE, _REPORTER, _HOST = (
-    _field_heads(Event, field)
-    for field in (
-        *("uid", "namespace", "name", "resource_version", "cluster"),
-        *("type", "reason", "message", "reporter", "host"),
-    )
-)
-_NODE = _field_heads(Event, "node")
-_ITS_API_VERSION, _ITS_KIND, _ITS_NAMESPACE, _ITS_NAME, _ITS_UID, _ITS_FIELD_PATH = (
-    _field_heads(ObjectReference, field)
-    for field in ("api_version", "kind", "namespace", "name", "uid", "field_path")
-)
+class _TextHeads:
+    """The heads of an Event's string fields, in the kind of table that `table` makes."""
+
+    def __init__(self, table: Callable[[_BySize], tuple[str, ...] | MemoTable]) -> None:
+        self.uid, self.namespace, self.name, self.version, self.cluster = (
+            table(_field_head(Event, field))
+            for field in ("uid", "namespace", "name", "resource_version", "cluster")
+        )
+        self.type, self.reason, self.reporter, self.host, self.node = (
+            table(_field_head(Event, field))
+            for field in ("type", "reason", "reporter", "host", "node")
+        )
+        self.its_api_version, self.its_kind, self.its_namespace = (
+            table(_field_head(ObjectReference, field))
+            for field in ("api_version", "kind", "namespace")
+        )
+        self.its_name, self.its_uid, self.its_field_path = (
+            table(_field_head(ObjectReference, field)) for field in ("name", "uid", "field_path")
+        )
+
+
+_SHORT_HEADS, _ALL_HEADS = _TextHeads(short_table), _TextHeads(MemoTable)
+_MESSAGE = MemoTable(_field_head(Event, "message"))
 _WORKLOAD_KIND, _WORKLOAD_NAME, _WORKLOAD_GROUP = (
-    _field_heads(v1.Workload, field) for field in ("kind", "name", "api_group")
+    MemoTable(_field_head(v1.Workload, field)) for field in ("kind", "name", "api_group")
 )
 _TEXTS = [field.name for field in msgspec.structs.fields(Record) if field.type is str]
 _texts_of = attrgetter(*_TEXTS)
@@ -178,9 +198,9 @@ def _head(key: str, kind: str, size: int) -> str:
     return whole[: len(whole) - size]
 
 
-def string_heads(key: str, if_empty: str) -> MemoTable:
-    """Returns the heads of the Struct entry `key`, by the size of its string value."""
-    return MemoTable(lambda size: _head(key, _STRING, size) if size else if_empty)
+def string_head(key: str, if_empty: str) -> _BySize:
+    """Gives the head of the Struct entry `key` for the size of its string value."""
+    return lambda size: _head(key, _STRING, size) if size else if_empty
 
 
 def struct_heads(key: str) -> MemoTable:
@@ -281,25 +301,32 @@ def encode_around(record: Record, obj: str) -> tuple[bytes, int]:
     r = record
     if not "".join(texts := _texts_of(r)).isascii():
         r = msgspec.structs.replace(r, **dict(zip(_TEXTS, map(utf8, texts), strict=True)))
+    try:
+        return _frame(r, obj, _SHORT_HEADS)
+    except IndexError:
+        return _frame(r, obj, _ALL_HEADS)
+
+
+def _frame(r: Record, obj: str, heads: _TextHeads) -> tuple[bytes, int]:
     regarding = (
-        f"{_ITS_API_VERSION[len(r.regarding_api_version)]}{r.regarding_api_version}"
-        f"{_ITS_KIND[len(r.regarding_kind)]}{r.regarding_kind}"
-        f"{_ITS_NAMESPACE[len(r.regarding_namespace)]}{r.regarding_namespace}"
-        f"{_ITS_NAME[len(r.regarding_name)]}{r.regarding_name}"
-        f"{_ITS_UID[len(r.regarding_uid)]}{r.regarding_uid}"
-        f"{_ITS_FIELD_PATH[len(r.regarding_field_path)]}{r.regarding_field_path}"
+        f"{heads.its_api_version[len(r.regarding_api_version)]}{r.regarding_api_version}"
+        f"{heads.its_kind[len(r.regarding_kind)]}{r.regarding_kind}"
+        f"{heads.its_namespace[len(r.regarding_namespace)]}{r.regarding_namespace}"
+        f"{heads.its_name[len(r.regarding_name)]}{r.regarding_name}"
+        f"{heads.its_uid[len(r.regarding_uid)]}{r.regarding_uid}"
+        f"{heads.its_field_path[len(r.regarding_field_path)]}{r.regarding_field_path}"
     )
     object_head = _OBJECT + _varint[len(obj)]
     event = (
-        f"{_UID[len(r.uid)]}{r.uid}{_NAMESPACE[len(r.namespace)]}{r.namespace}"
-        f"{_NAME[len(r.name)]}{r.name}{_VERSION[len(r.resource_version)]}{r.resource_version}"
-        f"{_CLUSTER[len(r.cluster)]}{r.cluster}{_TYPE[len(r.type)]}{r.type}"
-        f"{_REASON[len(r.reason)]}{r.reason}{_MESSAGE[len(r.message)]}{r.message}"
+        f"{heads.uid[len(r.uid)]}{r.uid}{heads.namespace[len(r.namespace)]}{r.namespace}"
+        f"{heads.name[len(r.name)]}{r.name}{heads.version[len(r.resource_version)]}{r.resource_version}"
+        f"{heads.cluster[len(r.cluster)]}{r.cluster}{heads.type[len(r.type)]}{r.type}"
+        f"{heads.reason[len(r.reason)]}{r.reason}{_MESSAGE[len(r.message)]}{r.message}"
         f"{_REGARDING}{_varint[len(regarding)]}{regarding}"
-        f"{_REPORTER[len(r.reporter)]}{r.reporter}{_HOST[len(r.host)]}{r.host}"
+        f"{heads.reporter[len(r.reporter)]}{r.reporter}{heads.host[len(r.host)]}{r.host}"
         f"{_COUNT}{_varint[r.count]}"
         f"{_FIRST_SEEN}{_timestamp(r.first_seen)}{_LAST_SEEN}{_timestamp(r.last_seen)}"
-        f"{_TRUNCATED if r.truncated else ''}{_added_fields(r)}{_NODE[len(r.node)]}{r.node}"
+        f"{_TRUNCATED if r.truncated else ''}{_added_fields(r)}{heads.node[len(r.node)]}{r.node}"
         f"{_owners[r.owners] if r.owners else ''}"
         f"{_namespace_labels[r.namespace_labels] if r.namespace_labels else ''}{object_head}{obj}"
     )
