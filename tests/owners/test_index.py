@@ -306,3 +306,17 @@ def test_an_event_does_not_reveal_the_labels_of_another_namespace():
     ):
         assert (record.labels, record.namespace_labels) == ((), ())
     assert ownership_of(index_of(other, shows_namespaces=True), other)[1] == {"of": "other"}
+
+
+def test_the_answer_for_an_object_follows_each_change_and_each_events_own_host():
+    pod = made("Pod", "etcd-node-1")
+    index = index_of(namespace_called("shop"))
+    converter = Converter(owners=index.find)
+
+    def workload_from(host):
+        return converter.convert(event_about(pod) | {"source": {"host": host}}).workload[:3]
+
+    assert workload_from("other") == ("StatefulSet", "etcd-node", True)
+    assert workload_from("node-1") == ("Pod", "etcd-node-1", True)
+    index.add_json(pod)
+    assert workload_from("other") == ("Pod", "etcd-node-1", False)

@@ -16,7 +16,7 @@ from kubetide.codec.fast_path import FastPathEvent, encoded_object
 from kubetide.codec.normalise import normalise, typed_fields
 from kubetide.model.record import CORE_GROUP, Json, Ownership, Record, UnreadableEvent, Workload
 from kubetide.model.times import to_datetime, to_optional_datetime
-from kubetide.model.workloads import infer_owners, infer_workload
+from kubetide.model.workloads import infer_ownership
 
 EncoderName = Literal["fast", "betterproto"]
 
@@ -147,12 +147,9 @@ class Converter:
 
     def _with_ownership(self, record: Record) -> Record:
         record.cluster = self.cluster
-        if self.owners and (ownership := self.owners(record)):
-            record.workload, record.labels, node, record.owners, record.namespace_labels = ownership
-            record.node = node or _node_named_by(record)
-        else:
-            record.workload, record.node = infer_workload(record), _node_named_by(record)
-            record.owners = infer_owners(record, record.workload)
+        ownership = (self.owners(record) if self.owners else None) or infer_ownership(record)
+        record.workload, record.labels, node, record.owners, record.namespace_labels = ownership
+        record.node = node or _node_named_by(record)
         return record
 
     def _try_encode(self, record: Record, obj: Json) -> bool:

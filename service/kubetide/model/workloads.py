@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from kubetide.model.record import BUILT_IN_GROUPS, CORE_GROUP, Record, Workload, group_of
+from kubetide.model.record import BUILT_IN_GROUPS, CORE_GROUP, Ownership, Record, Workload, group_of
 
 # A generated name is its base, cut to 58 characters, and then five random ones.
 _MAX_GENERATED = 63
@@ -45,22 +45,30 @@ INTERMEDIATE_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 
 
 def infer_workload(record: Record) -> Workload:
-    """An object whose name shows no controller is its own workload."""
+    return infer_ownership(record).workload
+
+
+def infer_ownership(record: Record) -> Ownership:
+    """An object whose name shows no controller is its own workload, and has no owners."""
+    api_version = record.regarding_api_version
     kind, name = record.regarding_kind, record.regarding_name
-    if not name:
-        return Workload()
-    about = record.regarding_api_version, kind, name, record.host
-    is_short = len("".join(about)) <= _MAX_CACHED_LENGTH
-    return _cached_infer(*about) if is_short else _infer(*about)
-
-
-def _infer(api_version: str, kind: str, name: str, host: str) -> Workload:
-    group = group_of(kind, api_version)
-    found = workload_by_name(group, kind, name)
+    is_short = len(api_version) + len(kind) + len(name) <= _MAX_CACHED_LENGTH
+    found = (_cached_infer if is_short else _infer)(api_version, kind, name)
     # A static pod is named for its node, which often ends in a number.
-    if found is None or (found.kind == "StatefulSet" and name.endswith(f"-{host}")):
-        return Workload(kind, name, True, group)
+    if found.owners and found.workload.kind == "StatefulSet" and is_named_for_host(record):
+        return Ownership(Workload(kind, name, True, CORE_GROUP))
     return found
+
+
+def is_named_for_host(record: Record) -> bool:
+    return record.regarding_name.endswith(f"-{record.host}")
+
+
+def _infer(api_version: str, kind: str, name: str) -> Ownership:
+    group = group_of(kind, api_version)
+    return ownership_by_name(group, kind, name) or Ownership(
+        Workload(kind, name, True, group) if name else Workload()
+    )
 
 
 # An object's events come close together. Long names bypass the cache, to bound its memory.
@@ -68,7 +76,7 @@ _cached_infer = lru_cache(maxsize=1024)(_infer)
 _MAX_CACHED_LENGTH = 512
 
 
-def workload_by_name(group: str, kind: str, name: str) -> Workload | None:
+def ownership_by_name(group: str, kind: str, name: str) -> Ownership | None:
     """Returns None if the name shows no controller, or does not show which kind it is."""
     rule = _RULES.get((group, kind))
     if rule is None or len(name) > (_MAX_GENERATED if rule is _POD else _MAX_NAME):
@@ -78,25 +86,21 @@ def workload_by_name(group: str, kind: str, name: str) -> Workload | None:
         found = _CUT_POD.fullmatch(name)
     if not found or not (workload_kind := found.lastgroup):
         return None
-    return Workload(workload_kind, found[workload_kind], True, BUILT_IN_GROUPS[workload_kind])
+    suffix, is_whole, _ = name[found.end(workload_kind) + 1 :].partition("-")
+    # Truncation can hide the name of a pod's ReplicaSet or Job.
+    has_between = rule is _POD and is_whole and workload_kind in INTERMEDIATE_OWNERS
+    return _owned_by(workload_kind, found[workload_kind], suffix if has_between else "")
 
 
-def infer_owners(record: Record, workload: Workload) -> tuple[Workload, ...]:
-    """The controllers from an event's object up to the workload that was inferred for it."""
-    if workload.kind == record.regarding_kind or not workload.name:
-        return ()
-    return owners_by_name(record.regarding_kind, record.regarding_name, workload)
-
-
-# Only names that matched a rule come here, so they are short.
+# Siblings share the answer. Only names that matched a rule come here, so they are short.
 @lru_cache(maxsize=1024)
-def owners_by_name(kind: str, name: str, workload: Workload) -> tuple[Workload, ...]:
-    """Puts a pod's ReplicaSet or Job before its workload, unless truncation has hidden its name."""
-    between = INTERMEDIATE_OWNERS.get(workload.kind)
-    suffix, is_whole, _ = name[len(workload.name) + 1 :].partition("-")
-    if kind != "Pod" or not between or not is_whole:
-        return (workload,)
-    return Workload(between, f"{workload.name}-{suffix}", True, workload.api_group), workload
+def _owned_by(kind: str, name: str, suffix: str) -> Ownership:
+    """`suffix`, if given, ends the name of the ReplicaSet or Job that is below the workload."""
+    workload = Workload(kind, name, True, BUILT_IN_GROUPS[kind])
+    if not suffix:
+        return Ownership(workload, owners=(workload,))
+    between = Workload(INTERMEDIATE_OWNERS[kind], f"{name}-{suffix}", True, workload.api_group)
+    return Ownership(workload, owners=(between, workload))
 
 
 def generated_from(pod_name: str) -> str:

@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -16,10 +17,9 @@ from kubetide.model.record import CORE_GROUP, Json, Labels, Ownership, Record, W
 from kubetide.model.times import SECOND
 from kubetide.model.workloads import (
     generated_from,
-    infer_owners,
-    infer_workload,
-    owners_by_name,
-    workload_by_name,
+    infer_ownership,
+    is_named_for_host,
+    ownership_by_name,
 )
 from kubetide.owners.creators import Creators
 from kubetide.owners.entries import (
@@ -46,6 +46,10 @@ _MAX_OF_ONE_NAME = 4
 _MAX_STEPS = 8
 _MAX_MOUNTERS_COMPARED = 64
 _MAX_CACHED = 512
+# An object's events come close together, so the answer for one is kept for a moment.
+_MAX_ANSWERS = 1024
+_MAX_ANSWER_KEY = 1024
+_ANSWER_SECONDS = 1.0
 
 _POD_MAKERS = (("apps", "ReplicaSet"), ("apps", "DaemonSet"), ("batch", "Job"))
 _BUILT_IN_KINDS = {(kind.group, kind.name) for kind in DEFAULT_KINDS}
@@ -59,6 +63,10 @@ _UNSCHEDULED_REASONS = frozenset(
     ("FailedScheduling", "TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
 )
 _ASSIGNED = re.compile(r"Successfully assigned \S+ to (\S{1,253})")
+_object_of = attrgetter(
+    *("namespace", "regarding_namespace", "regarding_api_version"),
+    *("regarding_kind", "regarding_name", "regarding_uid"),
+)
 
 _Table = tuple[str, str, str]
 """Group, kind and namespace."""
@@ -66,6 +74,8 @@ ObjectKey = tuple[str, str, str, int]
 """A table, and a `name_key` in it."""
 _Claim = tuple[str, str]
 """Namespace and name."""
+_Answer = tuple[Ownership | None, Entry | None]
+"""All that is known of an object but its node, and the object itself if it is a pod."""
 _Chain = list[tuple[Workload, Facts | None]]
 """Objects that each belong to the next. Those that are known have their facts."""
 
@@ -93,11 +103,6 @@ def _as_workload(link: Link, inferred: bool) -> Workload:
     return Workload(link.kind, link.name, inferred, link.group)
 
 
-def inferred_ownership(record: Record) -> Ownership:
-    workload = infer_workload(record)
-    return Ownership(workload, owners=infer_owners(record, workload))
-
-
 class OwnerIndex:
     def __init__(
         self,
@@ -117,6 +122,9 @@ class OwnerIndex:
         """Answers for objects that have an owner, by the facts that they share with siblings."""
         self._cached_owner_kinds: set[tuple[str, str]] = set()
         """The kinds that those answers depend on. A change to any of them clears the cache."""
+        self._answers: dict[tuple[tuple[str, ...], bool], _Answer] = {}
+        """What `find` has lately said of each object. Any change clears it."""
+        self._answers_expire_at = 0.0
         self._clock = clock
         # Oldest first. Most look-ups miss, which takes a TTLCache ten times as long.
         self._deleted: OrderedDict[ObjectKey, _Deleted] = OrderedDict()
@@ -188,20 +196,27 @@ class OwnerIndex:
 
     def find(self, record: Record) -> Ownership | None:
         """All that is known of an event's object and its namespace. None if that is nothing."""
-        found, node = self._look_up(record, None)
-        namespace_labels = self.namespace_labels(record)
-        if not (node or namespace_labels):
-            return found
-        workload, labels, _, owners, _ = found or inferred_ownership(record)
-        return Ownership(workload, labels, node, owners, namespace_labels)
+        if not (self._tables or self._deleted or self._creators):
+            return None
+        if (now := self._clock()) >= self._answers_expire_at or len(self._answers) >= _MAX_ANSWERS:
+            self._answers, self._answers_expire_at = {}, now + _ANSWER_SECONDS
+        key = _object_of(record), is_named_for_host(record)
+        if not (answer := self._answers.get(key)):
+            found, pod = self._look_up(record, None)
+            if namespace_labels := self.namespace_labels(record):
+                workload, labels, _, owners, _ = found or infer_ownership(record)
+                found = Ownership(workload, labels, "", owners, namespace_labels)
+            answer = found, pod
+            if len("".join(key[0])) <= _MAX_ANSWER_KEY:
+                self._answers[key] = answer
+        return self._with_node(answer, record)
 
     def find_object(self, record: Record, copied: Entry | None = None) -> Ownership | None:
         """The owners, labels and node of an event's object. None if only its name is known.
 
         `copied` is what the event itself holds of its object, in case the index lacks it.
         """
-        found, node = self._look_up(record, copied)
-        return found._replace(node=node) if found and node else found
+        return self._with_node(self._look_up(record, copied), record)
 
     def namespace_labels(self, record: Record) -> Labels:
         """The labels of an event's namespace, provided that its object is in it."""
@@ -215,31 +230,27 @@ class OwnerIndex:
         entry = table.get(name_key(namespace)) if table and is_inside else None
         return labels_of(entry.packed) if entry else ()
 
-    def _look_up(self, record: Record, copied: Entry | None) -> tuple[Ownership | None, str]:
-        """Returns the owners and labels, which siblings share, and apart from them the node."""
-        if not (self._tables or self._deleted or self._creators or copied):
-            return None, ""
+    def _look_up(self, record: Record, copied: Entry | None) -> _Answer:
         kind, name, uid = record.regarding_kind, record.regarding_name, record.regarding_uid
         namespace, group = record.namespace, group_of(kind, record.regarding_api_version)
         # Otherwise, whoever may write events in one namespace could read another's labels.
         if not name or record.regarding_namespace not in (namespace, ""):
-            return None, ""
+            return None, None
         # A kubelet gives its Node's name as the uid.
         link = Link(group, kind, name, ANY_UID if uid == name else digest(uid))
         own = self._entry(link, namespace)
         is_claim = kind == "PersistentVolumeClaim" and group == CORE_GROUP
         if is_claim and (chain := self._mounted_by(namespace, name)):
-            return _ownership(chain, _facts_of(own or copied)), ""
+            return _ownership(chain, _facts_of(own or copied)), None
         if not own:
             # Some exporters copy labels but no owners.
             facts = _facts_of(copied)
             if not (facts and facts.above) and (chain := self._by_name(link, record)):
-                return _ownership(chain, facts), ""
+                return _ownership(chain, facts), None
             if not (own := copied):
-                return None, ""
+                return None, None
         found = self._cache.get((namespace, own.packed)) or self._resolve(link, own, namespace)
-        is_pod = kind == "Pod" and group == CORE_GROUP
-        return found, self._node(link, own, record) if is_pod else ""
+        return found, own if kind == "Pod" and group == CORE_GROUP else None
 
     def _resolve(self, link: Link, own: Entry, namespace: str) -> Ownership:
         """The owners and labels of a known object, which are cached if it has an owner."""
@@ -252,23 +263,32 @@ class OwnerIndex:
         self._cache[namespace, own.packed] = ownership
         return ownership
 
-    def _node(self, link: Link, pod: Entry, record: Record) -> str:
+    def _with_node(self, answer: _Answer, record: Record) -> Ownership | None:
+        found, pod = answer
+        if not (found and pod and (node := self._node(pod, record))):
+            return found
+        workload, labels, _, owners, namespace_labels = found
+        return Ownership(workload, labels, node, owners, namespace_labels)
+
+    def _node(self, pod: Entry, record: Record) -> str:
         """The node that a pod was on when the event happened."""
         if record.reason in _UNSCHEDULED_REASONS:
             return ""
-        node = self._node_by_time(link, pod, record) if link.uid == ANY_UID else pod.node
+        has_uid = record.regarding_uid not in ("", record.regarding_name)
+        node = pod.node if has_uid else self._node_by_time(pod, record)
         if node or record.reason != "Scheduled":
             return node
         # Scheduled has the pod's revision from before its binding, so the index may lack the node.
         assigned = _ASSIGNED.fullmatch(record.message)
         return assigned[1] if assigned else ""
 
-    def _node_by_time(self, link: Link, newest: Entry, record: Record) -> str:
+    def _node_by_time(self, newest: Entry, record: Record) -> str:
         """The node of the last pod of this name that was created before the event.
 
         Evictions by a taint name no uid, and a StatefulSet's next pod may be on another node.
         """
-        deleted = self._remembered((link.group, link.kind, record.namespace, name_key(link.name)))
+        key = name_key(record.regarding_name)
+        deleted = self._remembered((CORE_GROUP, "Pod", record.namespace, key))
         until = record.last_seen + SECOND
         return next(
             (pod.node for pod in (newest, *deleted) if pod.node and pod.created < until), ""
@@ -289,6 +309,7 @@ class OwnerIndex:
         return None if is_other_namespace and not self._shows_namespaces else self._entry(link, "")
 
     def _invalidate_cache(self, object_key: ObjectKey) -> None:
+        self._answers.clear()
         if object_key[:2] in self._cached_owner_kinds:
             self._cache.clear()
             self._cached_owner_kinds.clear()
@@ -314,8 +335,8 @@ class OwnerIndex:
     def _infer_above(self, link: Link, namespace: str) -> Link | None:
         if creator := self._creators.of(link, namespace):
             return creator
-        named = workload_by_name(link.group, link.kind, link.name)
-        return _link_to(owners_by_name(link.kind, link.name, named)[0]) if named else None
+        named = ownership_by_name(link.group, link.kind, link.name)
+        return _link_to(named.owners[0]) if named else None
 
     def _by_name(self, link: Link, record: Record) -> _Chain:
         """An unknown object's name may lead to a known owner."""
@@ -329,7 +350,7 @@ class OwnerIndex:
         if not above and is_pod and (stem := generated_from(link.name)):
             above = next(filter(is_known, (Link(*maker, stem) for maker in _POD_MAKERS)), None)
         if not above:
-            named = [*map(_link_to, inferred_ownership(record).owners)]
+            named = [*map(_link_to, infer_ownership(record).owners)]
             above = named[0] if any(map(is_known, named)) else None
         return self._climb(above, namespace, inferred=True) if above else []
 

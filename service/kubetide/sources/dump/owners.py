@@ -7,9 +7,10 @@ from pathlib import Path
 import msgspec
 
 from kubetide.model.record import Json, Ownership, Record
+from kubetide.model.workloads import infer_ownership
 from kubetide.owners.creators import Creators
 from kubetide.owners.entries import Entry, entry_of
-from kubetide.owners.index import OwnerIndex, inferred_ownership
+from kubetide.owners.index import OwnerIndex
 from kubetide.owners.kinds import NEVER_READ
 from kubetide.owners.objects import Object, read_object
 
@@ -85,8 +86,8 @@ class SavedOwners:
             saved = self._index.find_object(record) if record.regarding_uid else None
             if not saved or saved.workload.inferred:
                 index = OwnerIndex(creators=self._creators.get(record.cluster))
-                return index.find_object(record, copied) or inferred_ownership(record)
-        found = self._index.find_object(record, copied) or inferred_ownership(record)
+                return index.find_object(record, copied) or infer_ownership(record)
+        found = self._index.find_object(record, copied) or infer_ownership(record)
         labels = self._index.namespace_labels(record)
         return found._replace(namespace_labels=labels) if labels else found
 
