@@ -1,8 +1,9 @@
 """Runs a server at 200 events a second, with subscribers, sinks, the recorder and pruning.
 
-It fails if anything is lost, or if memory, open files or the journal grow after the warm-up. The
-run is a number of events, and it waits for a server that falls behind, so a busy machine makes
-it take longer.
+It fails if anything is lost, if memory, open files or the journal's files grow after the warm-up,
+or if the journal holds more or less than what was written within its retention. The run is a
+number of events, and it waits for a server that falls behind, so a busy machine makes it take
+longer. It also fails if that brings the mean rate below 170 events a second.
 """
 
 import argparse
@@ -17,9 +18,9 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.endurance import verdict
-from benchmarks.endurance.cluster import EVERYTHING, RATE, WARNINGS, Cluster
+from benchmarks.endurance.cluster import EVERYTHING, WARNINGS, Cluster
 from benchmarks.endurance.readers import ProblemWatcher, Receiver, Subscriber
-from benchmarks.endurance.verdict import Outcome, Sample
+from benchmarks.endurance.verdict import RATE, Outcome, Sample, WriteLog
 from benchmarks.servers import MIB
 from tests.support.server import Kubetide
 from tests.support.waiting import wait_until
@@ -27,7 +28,6 @@ from tests.support.waiting import wait_until
 _MIN_MINUTES = 3
 _SECONDS_BETWEEN_SAMPLES = 5
 _EVENTS_AT_ONCE = 10
-_PRUNING_LAG_SECONDS = 15
 _PATIENCE_SECONDS = 120
 _ONLY_WARNINGS = [{"types": ["Warning"]}]
 
@@ -39,12 +39,13 @@ def main() -> int:
     if minutes < _MIN_MINUTES:
         parser.error(f"--minutes must be at least {_MIN_MINUTES}, so that the journal can fill")
     with tempfile.TemporaryDirectory(prefix="kubetide-endurance-") as directory:
-        faults = run(Path(directory), round(minutes * 60))
-    print("\n".join(["FAILED", *faults]) if faults else "PASSED")
+        rate, faults = run(Path(directory), round(minutes * 60))
+    print(f"{'FAILED' if faults else 'PASSED'} at {rate:.0f} events a second", *faults, sep="\n")
     return 1 if faults else 0
 
 
-def run(directory: Path, seconds: int) -> list[str]:
+def run(directory: Path, seconds: int) -> tuple[float, list[str]]:
+    """Gives the mean rate of events, and the reasons why the run failed."""
     with ExitStack() as stack:
         cluster, receiver = stack.enter_context(Cluster(directory)), stack.enter_context(Receiver())
         # Pruning is under way well before the warm-up ends.
@@ -78,7 +79,9 @@ def run(directory: Path, seconds: int) -> list[str]:
             received = subscribers["steady", EVERYTHING].tally.count, receiver.plain.count
             return cluster.tallies[EVERYTHING].count - min(received) < RATE
 
-        samples = _play(cluster, server, has_caught_up, seconds)
+        began = time.monotonic()
+        samples = _play(cluster, server, has_caught_up, seconds, WriteLog(retention))
+        rate = seconds * RATE / (time.monotonic() - began)
         cluster.mend_last_secrets()
         # What has not arrived by then is reported as lost.
         with suppress(TimeoutError):
@@ -95,7 +98,7 @@ def run(directory: Path, seconds: int) -> list[str]:
         )
         early, late = verdict.levels(samples)
         print(f"After the warm-up: {_describe(early)}\nAt the end:        {_describe(late)}")
-        return verdict.faults(samples, outcomes(), prunes)
+        return rate, verdict.faults(samples, outcomes(), prunes, rate)
 
 
 def _server(cluster: Cluster, receiver: Receiver, directory: Path, retention: int) -> Kubetide:
@@ -129,7 +132,11 @@ def _subscribers(address: str) -> dict[tuple[str, str], Subscriber]:
 
 
 def _play(
-    cluster: Cluster, server: Kubetide, has_caught_up: Callable[[], bool], seconds: int
+    cluster: Cluster,
+    server: Kubetide,
+    has_caught_up: Callable[[], bool],
+    seconds: int,
+    log: WriteLog,
 ) -> list[Sample]:
     """Waits for a server that is short of CPU, since its backlog would look like a leak."""
     samples, due = [], time.monotonic()
@@ -140,36 +147,35 @@ def _play(
             time.sleep(max(due - time.monotonic(), 0))
         cluster.write(number)
         if (number + 1) % RATE == 0:
+            log.add(time.time(), cluster.tallies[EVERYTHING].count)
             wait_until(has_caught_up, "the last second's events to arrive", _PATIENCE_SECONDS)
         if (number + 1) % (_SECONDS_BETWEEN_SAMPLES * RATE) == 0:
             server.call(("ListEvents", "SummarizeEvents", "ListProblems")[len(samples) % 3])
-            samples.append(wait_until(lambda: _sample(server), "pruning", _PATIENCE_SECONDS))
+            samples.append(_sample(server, log))
         if (number + 1) % (60 * RATE) == 0:
             print(f"Minute {(number + 1) // (60 * RATE)}: {_describe(samples[-1])}", flush=True)
     return samples
 
 
-def _sample(server: Kubetide) -> Sample | None:
-    """Gives None while pruning is behind."""
+def _sample(server: Kubetide, log: WriteLog) -> Sample:
+    asked_at = time.time()
     families = text_string_to_metric_families(server.get("/metrics"))
     values = {sample.name: sample.value for family in families for sample in family.samples}
-    oldest = values.get("kubetide_journal_oldest_timestamp_seconds") or time.time()
-    if time.time() - oldest > values["kubetide_journal_retention_seconds"] + _PRUNING_LAG_SECONDS:
-        # Scrapes take the time that pruning needs.
-        time.sleep(1)
-        return None
     return Sample(
         memory_mib=values["process_resident_memory_bytes"] / MIB,
         open_files=values["process_open_fds"],
         journal_mib=values["kubetide_journal_size_bytes"] / MIB,
         journal_versions=values["kubetide_journal_versions"],
+        fewest_versions=log.fewest_held(time.time()),
+        most_versions=log.most_held(asked_at),
     )
 
 
 def _describe(sample: Sample) -> str:
     return (
         f"{sample.memory_mib:.1f} MiB of memory, {sample.open_files:.0f} open files, "
-        f"{sample.journal_versions:,.0f} versions in {sample.journal_mib:.1f} MiB of journal"
+        f"{sample.journal_versions:,.0f} versions in {sample.journal_mib:.1f} MiB of journal, "
+        f"which should hold {sample.fewest_versions:,.0f} to {sample.most_versions:,.0f}"
     )
 
 

@@ -10,13 +10,12 @@ from operator import itemgetter
 import msgspec
 
 from benchmarks import recorder
-from benchmarks.endurance.verdict import Tally
+from benchmarks.endurance.verdict import RATE, Tally
 from benchmarks.owners import PODS_EACH
 from tests.recorder.helpers import died, status_of
 from tests.support.events import make_event, stamp
 from tests.support.stand_in import frame
 
-RATE = 200
 PODS = 1000
 CRASHING_PODS = 20
 """These are the first pods. They are OOM-killed again and again, and the others are replaced."""

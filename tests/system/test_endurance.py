@@ -2,10 +2,18 @@
 
 import pytest
 
-from benchmarks.endurance.verdict import Outcome, Sample, Tally, faults
+from benchmarks.endurance.verdict import Outcome, Sample, Tally, WriteLog, faults
 
-STEADY = Sample(memory_mib=150, open_files=40, journal_mib=30, journal_versions=60_000)
+STEADY = Sample(
+    memory_mib=150,
+    open_files=40,
+    journal_mib=30,
+    journal_versions=60_000,
+    fewest_versions=59_000,
+    most_versions=63_000,
+)
 SAMPLES = 720
+RETENTION = 300
 
 
 def tally(*revisions):
@@ -23,6 +31,57 @@ def run_with(**measures):
     ]
 
 
+def run_that_prunes(age_at, rate_at=lambda _: 200):
+    """Both take a second of the hour. `age_at` gives the age of the oldest version held then."""
+    log, totals, samples = WriteLog(RETENTION), [0], []
+    for now in range(1, 3601):
+        totals.append(totals[-1] + rate_at(now))
+        log.add(now, totals[now])
+        if now % 5 == 0:
+            held = totals[now] - totals[max(now - age_at(now), 0)]
+            bounds = {"fewest_versions": log.fewest_held(now), "most_versions": log.most_held(now)}
+            samples.append(STEADY._replace(journal_versions=held, **bounds))
+    return samples
+
+
+WRITERS = pytest.mark.parametrize(
+    "rate_at",
+    [lambda _: 200, lambda now: 120 if now < 1600 else 200, lambda now: 200 if now < 1600 else 120],
+    ids=["steady", "slow at first", "slow later"],
+)
+
+
+@WRITERS
+def test_a_journal_that_keeps_to_its_retention_passes_however_fast_the_writer(rate_at):
+    def age_at(now):
+        return RETENTION + now % 4 + 30 * (2000 < now < 2060)
+
+    assert faults(run_that_prunes(age_at, rate_at), [], prunes=3, rate=200) == []
+
+
+@WRITERS
+@pytest.mark.parametrize(
+    ("age_at", "words"),
+    [
+        (lambda now: now, "Pruning was behind"),
+        (lambda _: RETENTION + 15, "Pruning was behind"),
+        (lambda now: RETENTION + now % 60, "Pruning was behind"),
+        (lambda now: RETENTION + max(now - 3470, 0), "Pruning was behind"),
+        (lambda now: RETENTION - 10 * (now == 2000), "pruned too early"),
+    ],
+    ids=["never", "always late", "once a minute", "stops near the end", "early"],
+)
+def test_a_journal_that_is_not_pruned_on_time_fails(rate_at, age_at, words):
+    (fault,) = faults(run_that_prunes(age_at, rate_at), [], prunes=3, rate=200)
+    assert words in fault
+
+
+def test_a_run_well_below_its_rate_fails():
+    assert faults(run_with(), [], prunes=3, rate=185) == []
+    (fault,) = faults(run_with(), [], prunes=3, rate=160)
+    assert "only 160 events a second" in fault
+
+
 def test_a_run_that_fills_its_caches_and_then_has_only_brief_peaks_passes():
     samples = run_with(
         memory_mib=lambda passed: min(100 + 250 * passed, 150) + 60 * (passed > 0.98),
@@ -33,7 +92,7 @@ def test_a_run_that_fills_its_caches_and_then_has_only_brief_peaks_passes():
         Outcome("A watcher", {"db"}, {"db"}),
         Outcome("A grouped sink", 5, 5),
     ]
-    assert faults(samples, outcomes, prunes=3) == []
+    assert faults(samples, outcomes, prunes=3, rate=200) == []
 
 
 @pytest.mark.parametrize(
@@ -43,12 +102,11 @@ def test_a_run_that_fills_its_caches_and_then_has_only_brief_peaks_passes():
         ("memory_mib", lambda passed: 150 + 11 * (passed > 0.6)),
         ("open_files", lambda passed: 40 + passed * 10),
         ("journal_mib", lambda passed: 30 + passed * 10),
-        ("journal_versions", lambda passed: 720_000 * passed),
     ],
-    ids=["26 bytes an event", "a step", "a file in 6 minutes", "disk", "versions"],
+    ids=["26 bytes an event", "a step", "a file in 6 minutes", "disk"],
 )
 def test_growth_after_the_warm_up_fails(measure, value):
-    (fault,) = faults(run_with(**{measure: value}), [], prunes=3)
+    (fault,) = faults(run_with(**{measure: value}), [], prunes=3, rate=200)
     assert fault.startswith(f"{measure} grew")
 
 
@@ -66,11 +124,11 @@ def test_growth_after_the_warm_up_fails(measure, value):
     ids=["lost", "repeated", "reordered", "undercounted", "no ending", "a Gap", "idle"],
 )
 def test_a_reader_that_did_not_get_exactly_what_was_written_fails(outcome, words):
-    (fault,) = faults(run_with(), [outcome], prunes=3)
+    (fault,) = faults(run_with(), [outcome], prunes=3, rate=200)
     assert words in fault
 
 
 def test_a_run_that_shows_too_little_fails():
-    assert faults(run_with(), [], prunes=0) == ["The journal was never pruned."]
-    (fault,) = faults([STEADY] * 5, [], prunes=3)
+    assert faults(run_with(), [], prunes=0, rate=200) == ["The journal was never pruned."]
+    (fault,) = faults([STEADY] * 5, [], prunes=3, rate=200)
     assert "too few" in fault
