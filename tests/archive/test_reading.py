@@ -143,9 +143,23 @@ def test_gaps_say_what_the_archive_lacks(archive):
     assert gaps(WINDOW) == [("us", GAP["message"])]
     assert gaps(f"{WINDOW} --cluster eu") == []
     ((_, before),) = gaps("--cluster eu --since 2024-04-01 --until 2024-05-02")
-    assert "nothing from before" in before
+    assert "oldest file begins" in before
     ((_, after),) = gaps("--cluster eu --since 2024-05-04T00:00:00Z --until 1s")
     assert "nothing from after" in after
+
+
+def test_clusters_share_a_gap_only_if_their_files_begin_together(copy):
+    def clusters(source):
+        line = f"export {source} --since 2024-04-01 --until 2024-05-02"
+        gaps = [each["gap"] for each in json_lines(kubetide(line)) if "gap" in each]
+        return [gap["cluster"] for gap in gaps if "oldest file begins" in gap["message"]]
+
+    assert clusters(f"--from-archive {copy}") == [""]
+    with Kubetide("--from-archive", copy, "--since=2024-04-01") as server:
+        assert clusters(f"--server {server.grpc} --cluster eu") == [""]
+    file = file_of(copy, 1)
+    file.rename(file.with_name(f"20240430T000000Z{file.name[16:]}"))
+    assert clusters(f"--from-archive {copy}") == ["eu", "us"]
 
 
 def test_days_that_have_expired_are_a_gap_though_the_first_lists_gap_is_kept(copy):
@@ -159,9 +173,9 @@ def test_days_that_have_expired_are_a_gap_though_the_first_lists_gap_is_kept(cop
         day = file.parent.name.removeprefix("date=").replace("-", "")
         file.rename(file.with_name(f"{day}T000000Z{file.name[16:]}"))
     line = f"events --from-archive {copy} --cluster eu --since 2024-04-01 --until 2024-05-04"
-    assert "nothing from before" not in kubetide(line).stderr
+    assert "oldest file begins" not in kubetide(line).stderr
     file_of(copy, 1).unlink()
-    assert "nothing from before" in kubetide(line).stderr
+    assert "oldest file begins" in kubetide(line).stderr
 
 
 def test_it_opens_only_the_files_and_row_groups_that_it_needs(archive, monkeypatch):

@@ -7,7 +7,7 @@ only then reads those rows whole. Progress is shown for each of these stages.
 import errno
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -49,6 +49,12 @@ _TOO_LARGE = (
     "or query the files with SQL, as docs/guides/archive.md shows"
 )
 _FOREIGN = "it is not a file of kubetide's archive"
+# Files go by the time of receipt, so the oldest can hold events that happened before it begins.
+_BEFORE_THE_FILES = (
+    "The archive's oldest file begins here. Earlier events are in it only if kubetide received "
+    "them later, and older files may have expired."
+)
+_AFTER_THE_FILES = "The archive has nothing from after this yet."
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -146,11 +152,20 @@ class ArchiveLoader(Loader):
         names = [name for name in folders if selector.can_match(Tenant(name))]
         if not names and folders:
             self._report.notice(f"no cluster is selected. It has {', '.join([*folders][:10])}")
+        asked_from = window.until if window.since is None else window.since
+        begins, ends = dict[str, int](), dict[str, int]()
         for name, listed in self._in_threads("listing", names, list_cluster):
             found.add(listed.files, listed.foreign)
             if listed.until:
-                self._end = max(self._end, listed.until)
-                self._add_gaps_around(name, listed, first_lists.get(name, times.FIRST))
+                ends[name] = listed.until
+                # A stored Gap already covers the time before the first list.
+                if max(asked_from, first_lists.get(name, times.FIRST)) < listed.since:
+                    begins[name] = listed.since
+        self._end = max([self._end, *ends.values()])
+        for cluster, since in _as_one_if_alike(begins, folders).items():
+            self._add_gap("EXPIRED", cluster, None, since, _BEFORE_THE_FILES)
+        for cluster, until in _as_one_if_alike(ends, folders).items():
+            self._add_gap("UPSTREAM", cluster, until, None, _AFTER_THE_FILES)
         for path in found.foreign:
             self._report.add_loss(Loss(self._url_of(path), _FOREIGN))
         return found
@@ -170,19 +185,6 @@ class ArchiveLoader(Loader):
             self._add_gap(
                 gap["kind"], gap["cluster"], since, until, gap["message"], gap["namespace"]
             )
-
-    def _add_gaps_around(self, cluster: str, listed: Listing, first_listed_at: int) -> None:
-        """Adds Gaps for the time before the cluster's oldest file, and after its newest.
-
-        A stored Gap already covers the time before `first_listed_at`.
-        """
-        window = self._window
-        asked_from = window.until if window.since is None else window.since
-        if max(asked_from, first_listed_at) < listed.since:
-            message = "The archive has nothing from before this. Older files may have expired."
-            self._add_gap("EXPIRED", cluster, None, listed.since, message)
-        message = "The archive has nothing from after this yet."
-        self._add_gap("UPSTREAM", cluster, listed.until, None, message)
 
     def _add_gap(
         self,
@@ -324,3 +326,10 @@ class ArchiveLoader(Loader):
 def _is_before_first_list(gap: Json) -> bool:
     """Whether the Gap stands for all the time before a server first listed the cluster's events."""
     return gap["cause"] == "first list" and not gap["since"]
+
+
+def _as_one_if_alike(time_by_cluster: dict[str, int], clusters: Collection[str]) -> dict[str, int]:
+    """If several clusters all have the same time, one Gap with no cluster stands for them all."""
+    distinct = {*time_by_cluster.values()}
+    is_alike = len(distinct) == 1 and len(time_by_cluster) == len(clusters) > 1
+    return {"": distinct.pop()} if is_alike else time_by_cluster
