@@ -11,6 +11,7 @@ import pytest
 from kubetide.api.kubetide.v1 import EventFilter, GapKind
 from kubetide.feed.batch import Batch
 from kubetide.options.base import Duration, Grouping, Unusable
+from kubetide.sinks.delivery import deliverer
 from kubetide.sinks.delivery.checkpoints import decode
 from kubetide.sinks.receiver import DELIVERED, Digest, Rate, TryAgain
 from tests.sinks.helpers import Scripted, in_background, name_of, names, numbered, running
@@ -96,6 +97,17 @@ async def test_a_failure_is_shown_and_retried_and_nothing_overtakes(
         assert (health.status().error, health.delivered, health.lag()) == ("", 5, 0)
     assert receiver.names == names(2, 6)
     assert len({each.id for each in receiver.tries[:6]}) == 1
+
+
+async def test_the_back_off_grows_and_starts_over_after_a_delivery(replica, tmp_path, monkeypatch):
+    in_a_row = []
+    monkeypatch.setattr(deliverer, "retry_delay", lambda count, **_: in_a_row.append(count) or 0)
+    answers = itertools.cycle([TryAgain("busy"), TryAgain("busy"), DELIVERED])
+    async with running(replica, tmp_path, receiver := Scripted(lambda _: next(answers))):
+        for number in (2, 3):
+            await replica.append(*numbered(number, number))
+            await receiver.until(f"e{number}")
+    assert in_a_row == [1, 2, 1, 2]
 
 
 async def test_the_pause_that_a_receiver_asks_for_is_kept(replica, tmp_path):

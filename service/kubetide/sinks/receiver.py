@@ -34,6 +34,11 @@ class Route(NamedTuple):
 DEFAULT_ROUTE = Route()
 
 
+def channel_key(name: str) -> str:
+    """The same for all spellings: Slack takes a name with or without its sign, in either case."""
+    return name.removeprefix("#").lower()
+
+
 @dataclass(frozen=True, slots=True)
 class Group:
     """The versions that one message stands for."""

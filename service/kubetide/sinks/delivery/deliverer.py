@@ -16,7 +16,7 @@ import structlog
 from kubetide.api.kubetide.v1 import Gap, GapKind, GapProvenance
 from kubetide.model import times
 from kubetide.options.base import Unusable
-from kubetide.runtime.tasks import retry_delays
+from kubetide.runtime.tasks import retry_delay, retry_delays
 from kubetide.sinks.delivery.pacing import Channel, ItemLimit
 from kubetide.sinks.health import SinkHealth, presentable
 from kubetide.sinks.receiver import (
@@ -31,6 +31,7 @@ from kubetide.sinks.receiver import (
     Refused,
     SinkProgress,
     TryAgain,
+    channel_key,
     id_of,
 )
 
@@ -143,7 +144,8 @@ class Deliverer:
         self._request_slots = asyncio.Semaphore(_MAX_REQUESTS)
         self._requests = self._backing_off = 0
         self._item_limit = ItemLimit(receiver.limits.items)
-        self._pauses = retry_pauses()
+        self._failures = 0
+        """Since the last progress. They set the back-off."""
 
     async def open(self) -> None:
         """Returns once the receiver has opened."""
@@ -304,8 +306,7 @@ class Deliverer:
             await asyncio.sleep(FIRST_PAUSE_SECONDS)
 
     def _channel(self, name: str) -> Channel:
-        # Slack takes a name with or without its sign, and in either case.
-        name = (name or self._receiver.default_channel).removeprefix("#").lower()
+        name = channel_key(name or self._receiver.default_channel)
         if not (channel := self._channels.get(name)):
             if len(self._channels) >= _MAX_IDLE_CHANNELS:
                 known = self._channels.items()
@@ -330,7 +331,7 @@ class Deliverer:
         """Makes the next back-off short. The sink is healthy unless another route is failing."""
         if not self._backing_off:
             self._health.succeeded("delivering")
-        self._pauses = retry_pauses()
+        self._failures = 0
 
     async def _back_off(self, failure: TryAgain) -> None:
         if failure.is_rerouted:
@@ -338,9 +339,11 @@ class Deliverer:
             return
         self._health.failed("delivering", failure.reason, needs_operator=failure.needs_operator)
         asked_for = min(failure.after, _LONGEST_RETRY_AFTER_SECONDS)
+        self._failures += 1
+        pause = retry_delay(self._failures, first=FIRST_PAUSE_SECONDS, most=LONGEST_PAUSE_SECONDS)
         self._backing_off += 1
         try:
-            await asyncio.sleep(max(next(self._pauses), asked_for))
+            await asyncio.sleep(max(pause, asked_for))
         finally:
             self._backing_off -= 1
 

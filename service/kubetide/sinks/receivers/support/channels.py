@@ -6,7 +6,7 @@ from typing import Any
 
 from kubetide.filters.wildcards import compile_wildcard
 from kubetide.problems.problem import Problem
-from kubetide.sinks.receiver import EventVersion, Route, SinkContext, Update
+from kubetide.sinks.receiver import EventVersion, Route, SinkContext, Update, channel_key
 from kubetide.sinks.receivers.support import problem_formats
 from kubetide.sinks.receivers.support.formats import Shape
 from kubetide.sinks.receivers.support.template_names import Fields
@@ -43,7 +43,7 @@ class Channels:
         self.is_template = is_template(options.channel)
         self._source: str = options.channel
         self._context = context
-        self._allowed = [compile_wildcard(_normalised(each)) for each in options.allowed_channels]
+        self._allowed = [compile_wildcard(channel_key(each)) for each in options.allowed_channels]
         self._shape = (
             Shape(options, context, "channel", _StrictTemplate) if self.is_template else None
         )
@@ -72,8 +72,4 @@ class Channels:
     def allows(self, channel: str) -> bool:
         if channel == self._source or (channel and channel == self.fallback):
             return True
-        return self.is_template and any(matches(_normalised(channel)) for matches in self._allowed)
-
-
-def _normalised(channel: str) -> str:
-    return channel.removeprefix("#").lower()
+        return self.is_template and any(matches(channel_key(channel)) for matches in self._allowed)
