@@ -12,7 +12,7 @@ import trustme
 from aiohttp import web
 
 from kubetide.options.base import parse_options
-from kubetide.options.secrets import redact
+from kubetide.options.secrets import hide, redact
 from kubetide.sinks.receiver import DELIVERED, Refused, TryAgain
 from kubetide.sinks.receivers.support.http import (
     MAX_REPLY_BYTES,
@@ -164,6 +164,19 @@ async def test_no_credential_is_shown_even_if_the_receiver_quotes_it(tmp_path):
     preview = HttpClient(HttpOptions(url=url, headers={"X-Key": "sesame"})).preview(Request(b""))
     assert "sesame" not in reason + preview
     assert redact("at https://u:p@hooks.test/a/b?c=d now") == "at https://hooks.test/... now"
+
+
+async def test_each_request_hides_the_token_in_its_address_anew(tmp_path):
+    def quote(request):
+        return web.Response(status=404, text=f"no hook {request.path[1:]}")
+
+    async with serving(quote) as (url, _), client(url_file=tmp_path / "url") as send:
+        for token in ("first-token-of-a-hook", "second-token-of-a-hook", "first-token-of-a-hook"):
+            (tmp_path / "url").write_text(f"{url}/{token}")
+            # Newer secrets push out all that were hidden before.
+            for number in range(5000):
+                hide(f"other {number}")
+            assert (await send()).outcome.reason == "the receiver answered 404: no hook [redacted]"
 
 
 async def test_a_secret_that_a_reply_cuts_short_is_hidden(tmp_path):

@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -30,13 +31,19 @@ def hide(value: str) -> None:
 
 def hide_url(url: str) -> None:
     """Hides the parts that can be a token, since a reply may quote them with no host before."""
-    with suppress(ValueError):
+    for part in _possible_tokens(url):
+        hide(part)
+
+
+@lru_cache(maxsize=256)
+def _possible_tokens(url: str) -> frozenset[str]:
+    try:
         parts = urlsplit(url)
-        hide(unquote(parts.password or ""))
-        for part in (parts.path, *re.split("[/&=]", f"{parts.path}/{parts.query}")):
-            if len(part) >= _SHORTEST_HIDDEN_PART:
-                hide(part)
-                hide(unquote(part))
+    except ValueError:
+        return frozenset()
+    pieces = (parts.path, *re.split("[/&=]", f"{parts.path}/{parts.query}"))
+    long = [piece for piece in pieces if len(piece) >= _SHORTEST_HIDDEN_PART]
+    return frozenset([unquote(parts.password or ""), *long, *map(unquote, long)])
 
 
 def redact(text: str) -> str:

@@ -56,6 +56,8 @@ def retry_delays(first: float, most: float) -> Iterator[float]:
 
 def parse_retry_after(header: str) -> float:
     """The seconds that a Retry-After header asks for, as a number or a date. 0 if it is neither."""
+    if not header:
+        return 0
     if header.isdecimal():
         return int(header[:9])
     with suppress(ValueError, TypeError, OverflowError):

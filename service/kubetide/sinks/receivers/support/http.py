@@ -113,6 +113,8 @@ class DocumentOptions(HttpOptions, frozen=True, kw_only=True):
     de_dot: bool = False
 
 
+# A sink's address is read anew for each request, and seldom changes.
+@lru_cache(maxsize=256)
 def _parse_url(text: str) -> URL | None:
     with suppress(ValueError):
         url = URL(text)
