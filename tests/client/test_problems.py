@@ -10,7 +10,7 @@ from kubetide.client import Client, ClientError, EventFilter
 from kubetide.server.embedded import serve_dump
 from tests.cli.dumps import write
 from tests.feed.trouble import no_secret, started
-from tests.support.released import released_commits, unpacked
+from tests.support.released import release_0_2_0
 from tests.support.server import Kubetide
 
 
@@ -47,8 +47,8 @@ async def test_a_list_has_ongoing_problems_first_and_is_what_rest_gives(server):
     assert rest(server, f"with_is_new=true&{window}") == expected
 
 
-async def test_the_last_release_is_refused_in_plain_words(dump):
-    release = unpacked(released_commits()[-1])
+async def test_a_server_of_0_2_0_is_refused_in_plain_words(dump):
+    release = release_0_2_0()
     with Kubetide("--from-file", dump, command=release.command, env=release.env) as old:
         async with Client(old.grpc, timeout=60) as client:
             for filters in ((), EventFilter(namespaces="shop")):

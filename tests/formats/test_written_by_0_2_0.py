@@ -20,12 +20,11 @@ from kubetide.kafka import records as kafka_records
 from tests.sinks.webhook import Webhook
 from tests.support.events import stamp
 from tests.support.messages import as_dict
-from tests.support.released import released_commits, unpacked
+from tests.support.released import release_0_2_0
 from tests.support.server import KUBETIDE, Kubetide
 from tests.support.stand_in import StandIn
 from tests.support.waiting import wait_until
 
-RELEASE_0_2_0 = 1
 # Enough for the journal to have both sealed blocks and unsealed rows.
 VERSIONS = SPAN_VERSIONS + 200
 WARNINGS = [{"types": ["Warning"]}]
@@ -59,7 +58,7 @@ asyncio.run(main())
 
 @pytest.fixture(scope="module")
 def release():
-    return unpacked(released_commits()[RELEASE_0_2_0])
+    return release_0_2_0()
 
 
 def printed_by(command, **options):

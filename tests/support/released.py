@@ -63,6 +63,10 @@ def release_0_1_0() -> Tree:
     return unpacked(released_commits()[0])
 
 
+def release_0_2_0() -> Tree:
+    return unpacked(released_commits()[1])
+
+
 @cache
 def unpacked(commit: str, repository: Path = ROOT) -> Tree:
     """Removed when this process ends."""

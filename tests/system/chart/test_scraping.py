@@ -13,7 +13,7 @@ import urllib3
 
 from tests.support.control_plane import ApiError, ControlPlane
 from tests.support.prometheus import Prometheus
-from tests.support.released import released_commits, unpacked
+from tests.support.released import release_0_2_0
 from tests.support.waiting import wait_until
 from tests.system.chart.helm import CHART, Manifest, Release
 from tests.system.chart.pod import Pod
@@ -125,10 +125,10 @@ def test_with_audiences_the_charts_account_reads_metrics_and_nothing_else(cluste
 
 
 class UpgradedRelease(Release):
-    """Is installed from the last release's chart, and then upgraded with --reuse-values."""
+    """Is installed from the chart of 0.2.0, and then upgraded with --reuse-values."""
 
     def install(self, **values):
-        released, unchecked = unpacked(released_commits()[-1]), "--disable-openapi-validation"
+        released, unchecked = release_0_2_0(), "--disable-openapi-validation"
         self._helm("install", self.name, released.chart, unchecked, values=values)
         self._helm("upgrade", self.name, CHART, unchecked, "--reuse-values")
         self.manifest = Manifest(self._helm("get", "manifest", self.name))
