@@ -27,9 +27,14 @@ _MAX_CHANGES_CHECKED = 20
 class Question:
     workloads: Sequence[str]
     """As typed, and perhaps a pod or a node. With any, the answer includes the evidence."""
-    only_new: bool
-    in_full: bool
-    output: str
+    only_new: bool = False
+    in_full: bool = False
+    output: str = "text"
+
+    @property
+    def tells_what_is_new(self) -> bool:
+        """Without `--new`, the answer still says whether a named workload's problems are new."""
+        return self.only_new or bool(self.workloads)
 
 
 @dataclass(frozen=True)
@@ -54,18 +59,9 @@ class _Source:
 
 
 async def show(client: Reader, selection: EventSelection, target: Target, asked: Question) -> None:
-    # A dump's problems are judged as of its end, and not as of the last event that is selected.
-    bounded = await windows.with_window_of_dump(client, windows.without_filters(selection))
-    if bounded:
-        selection = replace(selection, since=bounded.since, until=bounded.until)
-    # With no `until`, a server goes by its own clock, and can answer from the problems it follows.
-    found = await client.problems(
-        filters(selection.include),
-        exclude=filters(selection.exclude),
-        since=selection.since,
-        until=selection.until,
-        with_is_new=asked.only_new or bool(asked.workloads),
-    )
+    bounded = await windows.with_window_of_whole_dump(client, selection)
+    selection = bounded or selection
+    found = await find_problems(client, selection, asked)
     unsent, received = found.total - len(found.problems), len(found.problems)
     answered = replace(selection, since=found.since, until=found.until) if bounded else selection
     if asked.only_new:
@@ -107,6 +103,17 @@ async def show(client: Reader, selection: EventSelection, target: Target, asked:
         )
     for hint in selection.hints:
         terminal.notify(hint)
+
+
+async def find_problems(client: Reader, selection: EventSelection, asked: Question) -> ProblemList:
+    # With no `until`, a server goes by its own clock, and can answer from the problems it follows.
+    return await client.problems(
+        filters(selection.include),
+        exclude=filters(selection.exclude),
+        since=selection.since,
+        until=selection.until,
+        with_is_new=asked.tells_what_is_new,
+    )
 
 
 async def advised(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kubetide.cli.options.selection import EventSelection
 from kubetide.client import Client, ClientError, ClusterStatus, Status
-from kubetide.filters.clusters import can_select
+from kubetide.filters.clusters import FLEET_GROUP, can_select
 from kubetide.filters.suggestions import closest
 from kubetide.filters.wildcards import matches
 
@@ -69,6 +69,10 @@ def suggest_cluster(typed: Sequence[str], names: Sequence[str]) -> str:
     if near := closest(typed, names):
         return f"Did you mean --cluster {' or '.join(map(shlex.quote, near))}?"
     return "`kubetide status` lists the clusters."
+
+
+def is_cluster_denied(error: ClientError) -> bool:
+    return error.code == "PERMISSION_DENIED" and FLEET_GROUP in error.message
 
 
 def permission_advice(status: Status | None, typed: Sequence[str]) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
@@ -14,11 +13,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 import click
 
 from kubetide.cli import fleet
-from kubetide.cli.options.selection import FLAGS, EventSelection, Fields
+from kubetide.cli.options.selection import EventSelection, Fields, with_flag_name
 from kubetide.cli.options.target import Target
 from kubetide.cli.output.terminal import sanitise
 from kubetide.client import Client, ClientError, EventFilter
-from kubetide.filters.clusters import FLEET_GROUP
 from kubetide.model.errors import StartupError
 
 if TYPE_CHECKING:
@@ -31,8 +29,6 @@ _T = TypeVar("_T")
 _WRITE_SECONDS = 1
 # How long the command then has to stop its servers and remove its temporary files.
 _CLEAN_UP_SECONDS = 15
-# The server names a bad filter by its path in the request, but the user knows it by its flag.
-_FILTER_PATH = re.compile(r"^(in|ex)clude\[\d+\]\.(\w+)")
 
 
 def filters(fields: list[Fields]) -> list[EventFilter]:
@@ -53,7 +49,7 @@ async def connect(
         try:
             reader = await _open(target, stack)
         except StartupError as error:
-            cause = _FILTER_PATH.sub(_as_flag, str(error))
+            cause = with_flag_name(str(error))
             raise click.ClickException(
                 sanitise(cause) if target.via_kubeconfig else cause
             ) from None
@@ -62,9 +58,9 @@ async def connect(
         try:
             yield reader
         except ClientError as error:
-            message = _FILTER_PATH.sub(_as_flag, error.message).rstrip(".")
+            message = with_flag_name(error.message).rstrip(".")
             sentence = message if message.endswith("?") else f"{message}."
-            if error.code == "PERMISSION_DENIED" and FLEET_GROUP in error.message:
+            if fleet.is_cluster_denied(error):
                 advice = fleet.permission_advice(
                     await fleet.status_of(reader, namespaces), clusters
                 )
@@ -87,11 +83,6 @@ async def _open(target: Target, stack: AsyncExitStack) -> Reader:
         )
         servers = [await stack.enter_async_context(serving)]
     return await stack.enter_async_context(Client(servers, **target.credentials))
-
-
-def _as_flag(path: re.Match[str]) -> str:
-    side, field = path.groups()
-    return f"--{'exclude-' if side == 'ex' else ''}{FLAGS[field]}" if field in FLAGS else field
 
 
 def _advice(error: ClientError, target: Target) -> str:
@@ -121,16 +112,7 @@ def run(
 ) -> None:
     """Connects, and awaits `work(client, selection, *arguments)` until it ends or is stopped."""
     if target.archive:
-        # An archive is too large to load whole, so it is told the selection before it is opened.
-        selected = replace(
-            target.archive,
-            since=selection.since,
-            until=selection.until,
-            include=selection.include,
-            exclude=selection.exclude,
-        )
-        target = replace(target, archive=selected)
-        selection = replace(selection, is_all_loaded=True)
+        target, selection = target.narrowed_to(selection), replace(selection, is_all_loaded=True)
 
     async def connected() -> None:
         async with connect(target, selection.namespaces, selection.clusters) as client:

@@ -41,6 +41,17 @@ async def with_window_of_dump(client: Reader, selection: EventSelection) -> Even
     return replace(selection, since=since, until=until)
 
 
+async def with_window_of_whole_dump(
+    client: Reader, selection: EventSelection
+) -> EventSelection | None:
+    """As `with_window_of_dump`, but the filters do not shorten the window.
+
+    A dump's problems are judged as of its end, and not as of the last event that is selected.
+    """
+    bounded = await with_window_of_dump(client, without_filters(selection))
+    return bounded and replace(selection, since=bounded.since, until=bounded.until)
+
+
 async def window_of(client: Reader, selection: EventSelection) -> tuple[datetime, datetime] | None:
     """Defaults to the last hour, an export's window or a whole dump. None if that is empty."""
     if not (bounded := await with_window_of_dump(client, selection)):

@@ -6,8 +6,7 @@ the same spellings, and the command line's errors and hints fit both.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import click
@@ -18,19 +17,17 @@ from kubetide.cli.fleet import abbreviated_list
 from kubetide.cli.options import common
 from kubetide.cli.options.flags import spelt
 from kubetide.cli.options.selection import (
-    FLAGS,
     EventSelection,
     Fields,
     add_to_filters,
     selection_of,
+    with_flag_name,
 )
 from kubetide.filters.wildcards import matches
 from kubetide.problems.causes import Cause
-from kubetide.problems.engine import LOOK_BACK, NEW_LOOK_BACK
 
 _MAX_LENGTH = 1024
 _GROUPINGS = "reason", "namespace", "workload", "object", "node", "cluster"
-_FILTER_PATH = re.compile(r"^(in|ex)clude\[\d+\]\.(\w+)")
 _FLAG = re.compile(r"(?<![\w-])(?:--([a-z][a-z-]*)|-n\b)")
 
 
@@ -50,6 +47,11 @@ class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     until: Annotated[str, _text("The window's end, in the same forms as since. Default: now.")] = ""
     page: Annotated[str, _text("An answer's next_page. Other arguments are then ignored.")] = ""
 
+    @property
+    def tells_what_is_new(self) -> bool:
+        """Whether the answer compares problems with those of the week before."""
+        return False
+
 
 class _Filters(Arguments, kw_only=True):
     workload: Annotated[str, _text(_WORKLOAD)] = ""
@@ -67,9 +69,17 @@ class ProblemArguments(_Filters, kw_only=True):
         if self.cause:
             _check_choice("cause", self.cause, [*Cause])
 
+    @property
+    def tells_what_is_new(self) -> bool:
+        return self.only_new
+
 
 class StoryArguments(Arguments, kw_only=True):
     workload: Annotated[str, _text(f"{_WORKLOAD} Or one pod/NAME or node/NAME.")]
+
+    @property
+    def tells_what_is_new(self) -> bool:
+        return True
 
 
 class EventArguments(_Filters, kw_only=True):
@@ -158,20 +168,6 @@ def selection_from(arguments: Arguments, scope: Scope) -> EventSelection:
     return selection_of(context)
 
 
-def selection_to_load(arguments: Arguments, selection: EventSelection) -> EventSelection:
-    """What a connection must be able to read. To tell what is new takes the time before, too."""
-    tells_what_is_new = isinstance(arguments, StoryArguments) or (
-        isinstance(arguments, ProblemArguments) and arguments.only_new
-    )
-    if not (tells_what_is_new and selection.since):
-        return selection
-    look_back = timedelta(microseconds=LOOK_BACK + NEW_LOOK_BACK)
-    try:
-        return replace(selection, since=selection.since - look_back)
-    except OverflowError:
-        return replace(selection, since=None)
-
-
 def _confined(noun: str, asked: Sequence[str], allowed: Sequence[str]) -> list[str]:
     """Narrows the patterns that the model asked for to those that the user allows.
 
@@ -198,8 +194,4 @@ def with_argument_names(text: str) -> str:
         name = (flag[1] or "namespace").replace("-", "_")
         return f"`{name}`" if name in CountArguments.__struct_fields__ else flag[0]
 
-    def as_flag(path: re.Match[str]) -> str:
-        side, field = path.groups()
-        return f"--{'exclude-' if side == 'ex' else ''}{FLAGS.get(field, field)}"
-
-    return _FLAG.sub(as_argument, _FILTER_PATH.sub(as_flag, text))
+    return _FLAG.sub(as_argument, with_flag_name(text))

@@ -1,9 +1,8 @@
 """Gives each call a reader, through the connections and rights of the command line."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import click
 
@@ -13,7 +12,6 @@ from kubetide.cli.options.selection import EventSelection
 from kubetide.cli.options.target import Target
 from kubetide.cli.session import Reader
 from kubetide.client import ClientError
-from kubetide.filters.clusters import FLEET_GROUP
 from kubetide.model.errors import StartupError
 
 _MAX_NOTICES = 6
@@ -28,12 +26,26 @@ class Connection:
     """What connecting revealed, such as that only the last hour can be read."""
 
 
-Connect = Callable[[EventSelection], AbstractAsyncContextManager[Connection]]
+@dataclass(frozen=True)
+class Connections:
+    target: Target
+    shared: Reader | None = None
+    """A server's client, or a dump, is opened once. Any other target is opened for each call."""
+
+    def open(
+        self, selection: EventSelection, *, tells_what_is_new: bool
+    ) -> AbstractAsyncContextManager[Connection]:
+        if self.shared is not None:
+            return _explaining_errors(Connection(self.shared, self.target, []), selection)
+        if self.target.via_kubeconfig:
+            return _through_kubeconfig(self.target, selection)
+        target = self.target.telling_what_is_new() if tells_what_is_new else self.target
+        return _from_archive(target.narrowed_to(selection))
 
 
 @asynccontextmanager
-async def connections_to(target: Target) -> AsyncIterator[Connect]:
-    """A server's client, or a dump, is opened once. A kubeconfig is used anew for each call.
+async def connections_to(target: Target) -> AsyncIterator[Connections]:
+    """A kubeconfig is only checked here, and is used anew for each call.
 
     An assistant keeps this process for days. In that time the user signs in again and clusters come
     and go, and a cluster with no kubetide is read as a snapshot of the namespaces asked for.
@@ -48,21 +60,17 @@ async def connections_to(target: Target) -> AsyncIterator[Connect]:
         # A later `kubectl config use-context` must not move a conversation to another cluster.
         via = target.via_kubeconfig
         via = replace(via, contexts=via.contexts or (contexts[0].name,))
-        yield partial(_through_kubeconfig, replace(target, via_kubeconfig=via))
+        yield Connections(replace(target, via_kubeconfig=via))
     elif target.archive:
-        yield partial(_from_archive, target)
+        yield Connections(target)
     else:
         async with session.connect(target) as reader:
-            yield partial(_explaining_errors, Connection(reader, target, []))
+            yield Connections(target, reader)
 
 
 @asynccontextmanager
-async def _from_archive(target: Target, selection: EventSelection) -> AsyncIterator[Connection]:
-    """An archive is too large to load whole, so each call loads what it selects."""
-    assert target.archive
-    window = replace(target.archive, since=selection.since, until=selection.until)
-    archive = replace(window, include=selection.include, exclude=selection.exclude)
-    async with session.connect(replace(target, archive=archive)) as reader:
+async def _from_archive(target: Target) -> AsyncIterator[Connection]:
+    async with session.connect(target) as reader:
         yield Connection(reader, target, [])
 
 
@@ -122,7 +130,7 @@ async def _explaining_errors(
         yield connection
     except ClientError as error:
         advice = ""
-        if error.code == "PERMISSION_DENIED" and FLEET_GROUP in error.message:
+        if fleet.is_cluster_denied(error):
             status = await fleet.status_of(connection.reader, selection.namespaces)
             advice = fleet.permission_advice(status, selection.clusters)
         elif error.code == "PERMISSION_DENIED" and not selection.namespaces:

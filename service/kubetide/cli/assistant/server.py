@@ -18,10 +18,9 @@ from kubetide.cli.assistant.arguments import (
     Scope,
     parse_arguments,
     selection_from,
-    selection_to_load,
     with_argument_names,
 )
-from kubetide.cli.assistant.connections import Connect, connections_to
+from kubetide.cli.assistant.connections import Connections, connections_to
 from kubetide.cli.assistant.pages import Pages
 from kubetide.cli.assistant.tools import TOOLS, Call, Tool
 from kubetide.cli.options.target import Target
@@ -65,8 +64,8 @@ async def open_server(target: Target, scope: Scope, max_tokens: int) -> AsyncIte
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(*each) for each in TOOLS.items()])
 
-    async with connections_to(target) as connect:
-        calls = _Calls(connect, scope, Pages(max_tokens))
+    async with connections_to(target) as connections:
+        calls = _Calls(connections, scope, Pages(max_tokens))
         try:
             yield Server(
                 "kubetide",
@@ -80,8 +79,8 @@ async def open_server(target: Target, scope: Scope, max_tokens: int) -> AsyncIte
 
 
 class _Calls:
-    def __init__(self, connect: Connect, scope: Scope, pages: Pages) -> None:
-        self._connect, self._scope, self._pages = connect, scope, pages
+    def __init__(self, connections: Connections, scope: Scope, pages: Pages) -> None:
+        self._connections, self._scope, self._pages = connections, scope, pages
         self._slots = asyncio.Semaphore(_MAX_CALLS_AT_ONCE)
         self._tasks: set[asyncio.Task[dict[str, Any]]] = set()
 
@@ -117,7 +116,9 @@ class _Calls:
             async with (
                 asyncio.timeout(_CALL_SECONDS),
                 self._slots,
-                self._connect(selection_to_load(asked, selection)) as connection,
+                self._connections.open(
+                    selection, tells_what_is_new=asked.tells_what_is_new
+                ) as connection,
             ):
                 result = await tool.answer(Call(connection, selection, self._scope), asked)
         except TimeoutError:

@@ -66,9 +66,9 @@ async def list_problems(call: Call, asked: ProblemArguments) -> Result:
     back a week.
     """
     reader, target = call.connection.reader, call.connection.target
-    selection = await _with_window_of_dump(reader, call.selection)
-    found = await _problems(reader, selection, with_is_new=asked.only_new)
-    question = explanation.Question((), asked.only_new, in_full=False, output="text")
+    selection = await windows.with_window_of_whole_dump(reader, call.selection) or call.selection
+    question = explanation.Question((), asked.only_new)
+    found = await explanation.find_problems(reader, selection, question)
     shown, notes = await explanation.advised(reader, selection, target, found, question)
     shown = [each for each in shown if asked.cause in ("", each.latest.cause)]
 
@@ -96,13 +96,13 @@ async def workload_story(call: Call, asked: StoryArguments) -> Result:
     you give `since`.
     """
     reader, target = call.connection.reader, call.connection.target
-    selection = await _with_window_of_dump(reader, call.selection)
+    selection = await windows.with_window_of_whole_dump(reader, call.selection) or call.selection
     if not selection.since:
         # An `until` in the year 1 would overflow when a day is taken from it.
         end = max(selection.until or datetime.now(UTC), datetime.fromtimestamp(0, UTC))
         selection = replace(selection, since=end - _STORY_LENGTH)
-    found = await _problems(reader, selection, with_is_new=True)
-    question = explanation.Question([asked.workload], only_new=False, in_full=False, output="text")
+    question = explanation.Question([asked.workload])
+    found = await explanation.find_problems(reader, selection, question)
     shown, notes = await explanation.advised(reader, selection, target, found, question)
     events, listing, limit_notes = await _newest_events(
         reader, replace(selection, exclude=[_ROUTINE])
@@ -154,8 +154,7 @@ async def count_events(call: Call, asked: CountArguments) -> Result:
     for "how often?", "when did it start?", "is it only on one node?" or "who is noisiest?". The
     window is the last hour unless you give `since`. To compare two periods, call it for each.
     """
-    reader = call.connection.reader
-    selection = await _with_window_of_dump(reader, call.selection)
+    reader, selection = call.connection.reader, call.selection
     window = await windows.window_of(reader, windows.without_filters(selection))
     since, until = window or (selection.since, selection.until)
     bucket_seconds = math.ceil((window[1] - window[0]) / _BUCKETS / _SECOND) if window else None
@@ -221,22 +220,6 @@ TOOLS = {
         Tool(count_events, "Count events", CountArguments, answers.CountData),
     )
 }
-
-
-async def _with_window_of_dump(reader: Reader, selection: EventSelection) -> EventSelection:
-    """For a dump, the window defaults to all of it."""
-    bounded = await windows.with_window_of_dump(reader, windows.without_filters(selection))
-    return replace(selection, since=bounded.since, until=bounded.until) if bounded else selection
-
-
-async def _problems(reader: Reader, selection: EventSelection, with_is_new: bool) -> ProblemList:
-    return await reader.problems(
-        filters(selection.include),
-        exclude=filters(selection.exclude),
-        since=selection.since,
-        until=selection.until,
-        with_is_new=with_is_new,
-    )
 
 
 def _notes_on_totals(shown: Sequence[Incident], found: ProblemList) -> list[str]:

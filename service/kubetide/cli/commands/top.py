@@ -68,7 +68,8 @@ def top(
     if compare:
         from kubetide.cli import comparison
 
-        session.run(target, comparison.show, selection, timedelta(microseconds=compare), *arguments)
+        shift = timedelta(microseconds=compare)
+        session.run(target.looking_back(shift), comparison.show, selection, shift, *arguments)
     else:
         session.run(target, _show, selection, *arguments)
 

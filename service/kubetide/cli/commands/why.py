@@ -53,4 +53,6 @@ def why(
     from kubetide.cli import explanation, session
 
     asked = explanation.Question(named, only_new, in_full, output)
+    if asked.tells_what_is_new:
+        target = target.telling_what_is_new()
     session.run(target, explanation.show, selection, target, asked)

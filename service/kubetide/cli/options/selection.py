@@ -1,5 +1,6 @@
 """Which events a command reads: its flags, as filters and a window."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -34,6 +35,7 @@ SELECTORS = {"label_selector": "selector", "namespace_selector": "namespace-sele
 FLAGS = LISTS | SELECTORS | {"expression": "where"}
 
 _BUILT_IN_GROUPS = {"core", "apps", "batch"}
+_FILTER_PATH = re.compile(r"^(in|ex)clude\[\d+\]\.(\w+)")
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,16 @@ def add_to_filters(context: click.Context, story_of: list[str]) -> None:
         context.params[flag] = [*context.params[flag], value]
 
 
+def with_flag_name(error: str) -> str:
+    """A server names a bad filter by its path in the request, but the user knows it by its flag."""
+
+    def as_flag(path: re.Match[str]) -> str:
+        side, field = path.groups()
+        return f"--{'exclude-' if side == 'ex' else ''}{FLAGS[field]}" if field in FLAGS else field
+
+    return _FILTER_PATH.sub(as_flag, error)
+
+
 def _lists(flags: dict[str, Any], prefix: str) -> Fields:
     given = {field: flags[prefix + flag.replace("-", "_")] for field, flag in LISTS.items()}
     flag = spelt(f"{prefix}workload")
@@ -126,8 +138,8 @@ def _by_group(resources: list[str]) -> list[Fields]:
 def _object(text: str) -> Fields:
     kind, _, name = text.partition("/")
     if not kind or not name:
-        problem = f"{text!r} is not KIND/NAME, as in pod/web-0. See also --kind and --name."
-        raise click.BadParameter(problem, param_hint="--for")
+        message = f"{text!r} is not KIND/NAME, as in pod/web-0. See also --kind and --name."
+        raise click.BadParameter(message, param_hint="--for")
     return _by_group([kind])[0] | {"names": [name]}
 
 
@@ -136,8 +148,8 @@ def _workloads(text: str, flag: str) -> list[str]:
     if not slash:
         return [text]
     if not kind or not name:
-        problem = f"{text!r} is neither KIND/NAME, as in deploy/web, nor NAME."
-        raise click.BadParameter(problem, param_hint=flag)
+        message = f"{text!r} is neither KIND/NAME, as in deploy/web, nor NAME."
+        raise click.BadParameter(message, param_hint=flag)
     return [f"{each}/{name}" for each in spellings(kind)]
 
 

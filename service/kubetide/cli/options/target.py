@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from kubetide.cli.options.flags import refuse_together, typed
+from kubetide.cli.options.selection import EventSelection
 from kubetide.sources.archive import ArchiveSelection
 
 DEFAULT_SERVER = "127.0.0.1:50051"
@@ -63,8 +64,33 @@ class Target:
     def reading_status(self) -> "Target":
         """The target for a command that works out problems, which needs more than was selected."""
         via = self.via_kubeconfig and replace(self.via_kubeconfig, reads_status=True)
-        archive = self.archive and replace(self.archive, for_problems=True)
-        return replace(self, via_kubeconfig=via, reads_status=True, archive=archive)
+        return replace(self, via_kubeconfig=via, reads_status=True)._loading(for_problems=True)
+
+    def narrowed_to(self, selection: EventSelection) -> "Target":
+        """An archive is too large to load whole, so it is told the selection before it opens."""
+        return self._loading(
+            since=selection.since,
+            until=selection.until,
+            include=selection.include,
+            exclude=selection.exclude,
+        )
+
+    def looking_back(self, length: timedelta) -> "Target":
+        """The target for a command that compares its window with this much of the time before."""
+        return self._loading(look_back=length)
+
+    def telling_what_is_new(self) -> "Target":
+        """The target for a command that compares its problems with those of the week before."""
+        if not self.archive:
+            return self
+        # The engine is slow to import, and only a command that loads events itself needs it.
+        from kubetide.problems.engine import LOOK_BACK, NEW_LOOK_BACK
+
+        return self.looking_back(timedelta(microseconds=LOOK_BACK + NEW_LOOK_BACK))
+
+    def _loading(self, **changes: Any) -> "Target":
+        """Changes what is loaded from an archive. Any other source has all its events at hand."""
+        return replace(self, archive=replace(self.archive, **changes)) if self.archive else self
 
     @property
     def is_merged(self) -> bool:
@@ -94,16 +120,6 @@ def kubeconfig_target_of(context: click.Context) -> KubeconfigTarget:
     return target
 
 
-def _look_back(flags: dict[str, Any]) -> timedelta:
-    """How much of the time before its window a command compares with."""
-    # Only `why` has --new. Without that flag, it still says if a named workload's problem is new.
-    if "only_new" in flags and (flags["only_new"] or flags["story_of"] or flags["workload"]):
-        from kubetide.problems.engine import LOOK_BACK, NEW_LOOK_BACK
-
-        return timedelta(microseconds=LOOK_BACK + NEW_LOOK_BACK)
-    return timedelta(microseconds=flags.get("compare") or 0)
-
-
 def target_of(context: click.Context) -> Target:
     flags = context.params
     refuse_together(context, "from_file", "from_archive", *_CONNECTION, *_KUBECONFIG)
@@ -111,8 +127,7 @@ def target_of(context: click.Context) -> Target:
         return Target(dump, [], {}, flags["strict"])
     refuse_together(context, "from_archive", "follow", *_CONNECTION, *_KUBECONFIG)
     if url := flags.get("from_archive"):
-        archive = ArchiveSelection(url, look_back=_look_back(flags))
-        return Target((url,), [], {}, flags["strict"], archive=archive)
+        return Target((url,), [], {}, flags["strict"], archive=ArchiveSelection(url))
     if flags.get("strict"):
         raise click.UsageError("--strict needs --from-file or --from-archive.")
 
