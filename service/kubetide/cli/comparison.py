@@ -8,18 +8,16 @@ from typing import NamedTuple
 import click
 
 from kubetide.cli import fleet, local_time, windows
-from kubetide.cli.options.selection import EventSelection
+from kubetide.cli.options.selection import EventSelection, GroupBy
 from kubetide.cli.output import empty_results, terminal, top_table
 from kubetide.cli.output.event_printers import json_line
 from kubetide.cli.output.notices import Notices
 from kubetide.cli.output.terminal import BOLD, GREEN, GUTTER, RED, Cell, sanitise, width
-from kubetide.cli.output.top_table import GroupBy
 from kubetide.cli.session import Reader, filters
 from kubetide.client import Summary, SummaryRow
 
 # The most groups that a summary can have.
 _MAX_ROWS = 100
-_MIN_LABEL_WIDTH = 16
 
 
 class _Change(NamedTuple):
@@ -66,7 +64,7 @@ async def show(
         show_cluster = is_merged or (has_clusters and await fleet.has_several(client, selection))
         terminal.write(_lines(changes, by, show_cluster))
     terminal.notify(
-        f"{current.total:,} occurrences {top_table.period_text(since, until)}, and "
+        f"{current.total:,} occurrences {local_time.period(since, until)}, and "
         f"{earlier.total:,} in the same window {local_time.span(shift)} before."
         + top_table.estimate_note(current)
     )
@@ -152,10 +150,7 @@ def _lines(changes: list[_Change], by: GroupBy, show_cluster: bool) -> list[str]
         rows.append(names + _figures(change))
     widths = [max(width(cell.text) for cell in column) for column in zip(*rows, strict=True)]
     needed = sum(widths) + len(GUTTER) * (len(widths) - 1)
-    if (excess := needed - (terminal.columns(sys.stdout) or needed)) > 0:
-        name = len(labels) - 1
-        widths[name] = min(widths[name], max(widths[name] - excess, _MIN_LABEL_WIDTH))
-        for row in rows:
-            row[name] = Cell(top_table.shortened(row[name].text, widths[name]), row[name].style)
+    excess = needed - (terminal.columns(sys.stdout) or needed)
+    top_table.narrow_column(rows, widths, len(labels) - 1, excess)
     colour = terminal.has_colour(sys.stdout)
     return [terminal.aligned(row, widths, colour) for row in rows]

@@ -12,8 +12,8 @@ from kubetide.cli.options.target import Target
 from kubetide.cli.output import empty_results, post_mortem, problem_screen, terminal
 from kubetide.cli.output.event_printers import json_line
 from kubetide.cli.output.notices import Notices
-from kubetide.cli.output.top_table import period_text
 from kubetide.cli.session import Reader, filters
+from kubetide.cli.wording import abbreviated_list, counted, workload_name
 from kubetide.client import Client, ClientError, EventFilter, Problem, ProblemList, Status
 from kubetide.model import recorded, shared_causes
 
@@ -209,7 +209,7 @@ async def _check_change(
         workload = EventFilter(
             clusters=clusters,
             namespaces=change.namespace,
-            workloads=incidents.workload_name(incident.latest),
+            workloads=workload_name(incident.latest),
         )
         then = await client.problems([workload], since=change.ended - _SECOND, until=change.ended)
         incident.failing_before = incident.failure_before_change(then.problems)
@@ -291,7 +291,7 @@ async def _nothing_found(
     named = {"workloads", "namespaces", "clusters"}
     is_filtered = selection.exclude or any(each.keys() - named for each in selection.include)
     scope = "".join(
-        f" {word} {fleet.abbreviated_list(names)}"
+        f" {word} {abbreviated_list(names)}"
         for word, names in (
             ("of", asked.workloads),
             ("in", selection.namespaces),
@@ -300,15 +300,15 @@ async def _nothing_found(
         if names
     )
     selected = " that the filters select" if is_filtered else ""
-    period = period_text(since, until)
+    period = local_time.period(since, until)
     if not (seen.total or old):
         text = f"No events{scope}{selected} {period}, so there is nothing to judge by."
     else:
         new = "new problems" if can_tell_new else "problems known to be new"
         text = (
             f"No {new if asked.only_new else 'problems'}{scope} {period}. "
-            f"Looked at {problem_screen.counted(seen.total, 'event')}{selected} "
-            f"({problem_screen.counted(warnings, 'Warning')}), counting repeats."
+            f"Looked at {counted(seen.total, 'event')}{selected} "
+            f"({counted(warnings, 'Warning')}), counting repeats."
         )
     if old:
         text += f" Problems that are not {'new' if can_tell_new else 'known to be new'}: {old:,}."

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A command's result never depends on these lookups, so they should not delay it much.
 _TIMEOUT_SECONDS = 3
-_MAX_NAMES = 5
+_MAX_SUGGESTED_CLUSTERS = 5
 
 
 async def status_of(
@@ -54,13 +54,6 @@ def stale_among(status: Status | None, selection: EventSelection) -> list[Cluste
     ]
 
 
-def abbreviated_list(names: Sequence[str]) -> str:
-    """Lists the first few names, as in "a, b, c, d, e and 7 more"."""
-    more = len(names) - _MAX_NAMES
-    *others, last = [*names[:_MAX_NAMES], f"{more:,} more"] if more > 1 else names
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def unmatched(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
     return [each for each in patterns if not any(matches(each, name) for name in names)]
 
@@ -82,7 +75,7 @@ def permission_advice(status: Status | None, typed: Sequence[str]) -> str:
         return "Use --cluster and -n to select only what you may read."
     if near := closest(unmatched(typed, names), names):
         return f"Did you mean --cluster {shlex.quote(near[0])}?"
-    if len(names) > _MAX_NAMES:
+    if len(names) > _MAX_SUGGESTED_CLUSTERS:
         return (
             f"Name clusters that you may read, with no wildcard, as in --cluster "
             f"{shlex.quote(names[0])}. `kubetide status` lists all {len(names):,}."

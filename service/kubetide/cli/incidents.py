@@ -157,10 +157,6 @@ def one_per_workload(problems: Iterable[Problem]) -> list[Problem]:
     return [by_workload[key] for key in sorted(by_workload)]
 
 
-def workload_name(problem: Problem) -> str:
-    return f"{problem.workload.kind}/{problem.workload.name}"
-
-
 def incidents_of(problems: Sequence[Problem]) -> list[Incident]:
     """Ongoing ones first, then the worst and newest, so that several servers' lists interleave."""
     by_number: dict[Hashable, list[Problem]] = {}

@@ -7,6 +7,7 @@ from kubetide.cli.options.flags import duration
 from kubetide.model.quantities import span as span
 
 _CLOCK = re.compile(r"(?:(today|yesterday) *)?(?:(\d{1,2})(:\d\d(?::\d\d)?)(Z?))?")
+_NOW_TOLERANCE = timedelta(seconds=30)
 
 
 def parse(text: str, now: datetime, not_after: datetime) -> datetime:
@@ -52,3 +53,10 @@ def clock(moment: datetime) -> str:
     if local.year == today.year:
         return f"{local:%b %d %H:%M:%S}"
     return f"{local.date()} {local:%H:%M:%S}"
+
+
+def period(since: datetime, until: datetime) -> str:
+    length = span(until - since)
+    if abs(datetime.now(UTC) - until) < _NOW_TOLERANCE:
+        return f"in the last {length}"
+    return f"from {clock(since)} to {clock(until)} ({length})"

@@ -13,21 +13,21 @@ import click
 import msgspec
 from msgspec import Meta
 
-from kubetide.cli.fleet import abbreviated_list
 from kubetide.cli.options import common
 from kubetide.cli.options.flags import spelt
 from kubetide.cli.options.selection import (
+    GROUPINGS,
     EventSelection,
     Fields,
     add_to_filters,
     selection_of,
     with_flag_name,
 )
+from kubetide.cli.wording import abbreviated_list
 from kubetide.filters.wildcards import matches
 from kubetide.problems.causes import Cause
 
 _MAX_LENGTH = 1024
-_GROUPINGS = "reason", "namespace", "workload", "object", "node", "cluster"
 _FLAG = re.compile(r"(?<![\w-])(?:--([a-z][a-z-]*)|-n\b)")
 
 
@@ -93,12 +93,12 @@ class EventArguments(_Filters, kw_only=True):
 
 class CountArguments(EventArguments, kw_only=True):
     by: Annotated[
-        str, Meta(description="What to group by.", extra_json_schema={"enum": [*_GROUPINGS]})
+        str, Meta(description="What to group by.", extra_json_schema={"enum": [*GROUPINGS]})
     ] = "reason"
     limit: Annotated[int, Meta(ge=1, le=100, description="How many groups to rank.")] = 10
 
     def __post_init__(self) -> None:
-        _check_choice("by", self.by, _GROUPINGS)
+        _check_choice("by", self.by, GROUPINGS)
 
 
 def _check_choice(name: str, given: str, choices: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from kubetide.cli.assistant.arguments import with_argument_names
 from kubetide.cli.options.selection import EventSelection
 from kubetide.cli.options.target import Target
 from kubetide.cli.session import Reader
+from kubetide.cli.wording import abbreviated_list
 from kubetide.client import ClientError
 from kubetide.model.errors import StartupError
 
@@ -90,7 +91,7 @@ class _Console:
 
     def notices(self) -> list[str]:
         notices = [
-            f"{fleet.abbreviated_list(names)}: {notice}"[:_MAX_NOTICE_LENGTH]
+            f"{abbreviated_list(names)}: {notice}"[:_MAX_NOTICE_LENGTH]
             for notice, names in self.contexts.items()
         ]
         if (more := len(notices) - _MAX_NOTICES) > 0:

@@ -1,6 +1,6 @@
 """Turns events, incidents, counts and gaps into the rows of an answer."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -8,6 +8,7 @@ from kubetide.cli import incidents
 from kubetide.cli.assistant import answers
 from kubetide.cli.incidents import Incident
 from kubetide.cli.local_time import exact
+from kubetide.cli.wording import most_frequent, workload_name
 from kubetide.client import Event, Gap, Problem, Summary, SummaryRow
 
 _MAX_WORKLOADS = 5
@@ -23,7 +24,7 @@ def _about(event: Event) -> str:
 
 
 def _workload(event: Event) -> str:
-    return f"{event.workload.kind}/{event.workload.name}" if event.workload else _about(event)
+    return workload_name(event) or _about(event)
 
 
 def _owner(event: Event) -> tuple[str, str, str]:
@@ -118,7 +119,7 @@ def leaves_workloads_out(incident: Incident) -> bool:
 
 def _workload_rows(problems: Iterable[Problem]) -> list[answers.Workload]:
     return [
-        _workload_row(each.cluster, each.namespace, incidents.workload_name(each))
+        _workload_row(each.cluster, each.namespace, workload_name(each))
         for each in incidents.one_per_workload(problems)
     ]
 
@@ -130,10 +131,7 @@ def _change(event: Event | None) -> answers.Change | None:
 
 
 def tallies(names: Iterable[str]) -> list[answers.Tally]:
-    """The most frequent names, and then one row for all the rest."""
-    ranked = Counter(names).most_common()
-    if len(rest := ranked[_MAX_TALLIES:]) > 1:
-        ranked[_MAX_TALLIES:] = [(f"({len(rest):,} others)", sum(count for _, count in rest))]
+    ranked = most_frequent(names, _MAX_TALLIES, "({:,} others)")
     return [answers.Tally(name=name, problems=count) for name, count in ranked]
 
 

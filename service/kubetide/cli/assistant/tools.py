@@ -23,8 +23,8 @@ from kubetide.cli.assistant.pages import MAX_ROWS
 from kubetide.cli.incidents import Incident
 from kubetide.cli.options.selection import EventSelection
 from kubetide.cli.output import empty_results
-from kubetide.cli.output.problem_screen import counted
 from kubetide.cli.session import Reader, filters
+from kubetide.cli.wording import counted
 from kubetide.client import Event, Listing, ProblemList, Summary
 
 if TYPE_CHECKING:

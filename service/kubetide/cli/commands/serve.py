@@ -11,7 +11,7 @@ import platformdirs
 from click.core import ParameterSource
 
 from kubetide.cli.options import serve as serve_values
-from kubetide.cli.options.flags import archive_url, duration
+from kubetide.cli.options.flags import archive_url, duration, variable_of
 from kubetide.cli.options.selection import window_from
 from kubetide.cli.options.serve import METRIC_LABELS, refuse_conflicts
 from kubetide.model.errors import StartupError
@@ -22,9 +22,8 @@ if TYPE_CHECKING:
 
 
 def _flag(name: str, metavar: str | None, text: str, **options: Any) -> Callable[[Any], Any]:
-    envvar = "KUBETIDE_" + name.removeprefix("--").replace("-", "_").upper()
     options.setdefault("show_default", bool(options.get("default")))
-    return click.option(name, metavar=metavar, help=text, envvar=envvar, **options)
+    return click.option(name, metavar=metavar, help=text, envvar=variable_of(name), **options)
 
 
 def _archive_flag(name: str, metavar: str, text: str, **options: Any) -> Callable[[Any], Any]:

@@ -11,12 +11,11 @@ import click
 
 from kubetide.cli.options import common
 from kubetide.cli.options.flags import duration
-from kubetide.cli.options.selection import EventSelection, selection_of
+from kubetide.cli.options.selection import GROUPINGS, EventSelection, GroupBy, selection_of
 from kubetide.cli.options.target import target_of
 from kubetide.cli.output import terminal
 
 if TYPE_CHECKING:
-    from kubetide.cli.output.top_table import GroupBy
     from kubetide.cli.session import Reader
 
 
@@ -35,7 +34,7 @@ Examples:
 )
 @click.option(
     "--by",
-    type=click.Choice(["reason", "namespace", "object", "workload", "node", "cluster"]),
+    type=click.Choice(GROUPINGS),
     default="reason",
     metavar="GROUP",
     help="Group by reason (the default), namespace, object, workload, node or cluster.",
@@ -82,7 +81,7 @@ async def _show(
     as_json: bool,
     is_merged: bool,
 ) -> None:
-    from kubetide.cli import fleet
+    from kubetide.cli import fleet, local_time
     from kubetide.cli.output import empty_results, top_table
     from kubetide.cli.output.event_printers import json_line
     from kubetide.cli.output.notices import Notices
@@ -102,7 +101,7 @@ async def _show(
         group_by=by,
         limit=limit,
     )
-    period = top_table.period_text(since, until) if since and until else "found"
+    period = local_time.period(since, until) if since and until else "found"
     if as_json:
         terminal.write([json_line(summary.to_dict())])
     elif summary.rows:

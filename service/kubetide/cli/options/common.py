@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from kubetide.cli import kinds
-from kubetide.cli.options.flags import archive_url
+from kubetide.cli.options.flags import archive_url, variable_of
 from kubetide.cli.options.selection import LISTS
 from kubetide.cli.options.target import DEFAULT_SERVER
 
@@ -81,8 +81,7 @@ def _exclusion(field: str) -> _Decorator:
 
 
 def _setting(name: str, metavar: str | None, text: str, **more: Any) -> _Decorator:
-    variable = "KUBETIDE_" + name.removeprefix("--").replace("-", "_").upper()
-    return click.option(name, metavar=metavar, help=text, envvar=variable, **more)
+    return click.option(name, metavar=metavar, help=text, envvar=variable_of(name), **more)
 
 
 namespace_options = _stack(

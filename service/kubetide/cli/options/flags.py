@@ -15,6 +15,11 @@ def spelt(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
 
 
+def variable_of(flag: str) -> str:
+    """`--max-size` can be set as KUBETIDE_MAX_SIZE."""
+    return "KUBETIDE_" + flag.removeprefix("--").replace("-", "_").upper()
+
+
 def typed(context: click.Context, *names: str) -> list[str]:
     """Returns the names that were given on the command line, not by a variable or a default."""
     return [n for n in names if context.get_parameter_source(n) is ParameterSource.COMMANDLINE]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal, get_args
 
 import click
 
@@ -34,6 +34,9 @@ SELECTORS = {"label_selector": "selector", "namespace_selector": "namespace-sele
 """The fields that take a label selector, with their flags."""
 FLAGS = LISTS | SELECTORS | {"expression": "where"}
 
+GroupBy = Literal["reason", "namespace", "object", "workload", "node", "cluster"]
+GROUPINGS: tuple[str, ...] = get_args(GroupBy)
+"""What a summary can rank."""
 _BUILT_IN_GROUPS = {"core", "apps", "batch"}
 _FILTER_PATH = re.compile(r"^(in|ex)clude\[\d+\]\.(\w+)")
 

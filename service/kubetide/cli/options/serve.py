@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kubetide.cli.options.flags import duration
+from kubetide.cli.options.flags import duration, spelt
 from kubetide.journal.retention import MIB, MIN_SIZE
 from kubetide.model import quantities
 from kubetide.model.times import SECOND
@@ -97,7 +97,7 @@ def refuse_conflicts(flags: dict[str, Any]) -> None:
     """Raises if a flag lacks another that it needs, or conflicts with one."""
 
     def given(*names: str) -> list[str]:
-        return [f"--{name.replace('_', '-')}" for name in names if flags[name]]
+        return [spelt(name) for name in names if flags[name]]
 
     replacements = given("demo", "from_file", "from_archive", "from_kafka")
     # The kubeconfig still serves to check tokens, and to hold a hub's Leases.

@@ -7,7 +7,7 @@ exist, within the selection's namespaces.
 import asyncio
 import re
 import shlex
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import datetime
 from itertools import pairwise
@@ -18,6 +18,7 @@ from kubetide.cli.options.selection import FLAGS, SELECTORS, EventSelection, Fie
 from kubetide.cli.output.notices import is_from_expression
 from kubetide.cli.output.terminal import notify
 from kubetide.cli.session import Reader, filters
+from kubetide.cli.wording import joined, workload_name
 from kubetide.client import ClientError, Event
 from kubetide.filters.suggestions import closest
 from kubetide.model.record import group_of
@@ -61,10 +62,6 @@ _SELECTORS = {
 }
 
 
-def _workload(event: Event) -> str:
-    return f"{event.workload.kind}/{event.workload.name}" if event.workload else ""
-
-
 def _group(event: Event) -> str:
     """The API group, worked out as the server's filter does."""
     return group_of(event.regarding.kind, event.regarding.api_version)
@@ -75,7 +72,7 @@ _FIELDS = {
     "kinds": _Field("kind", lambda event: event.regarding.kind),
     "names": _Field("name", lambda event: event.regarding.name),
     "api_groups": _Field("API group", _group),
-    "workloads": _Field("workload", _workload),
+    "workloads": _Field("workload", workload_name),
     "clusters": _Field("cluster", lambda event: event.cluster),
     "types": _Field("type", lambda event: event.type, ("Normal", "Warning")),
     "reasons": _Field("reason", lambda event: event.reason),
@@ -133,7 +130,7 @@ class _Diagnosis:
             unknown = fleet.unmatched(selection.clusters, names)
             # A cluster that has left the hub's status may still have stored events.
             if unknown and not await self._find([{"clusters": unknown}]):
-                typed = _join(map(repr, unknown), "or")
+                typed = joined(map(repr, unknown), "or")
                 yield f"no cluster matches {typed}. {fleet.suggest_cluster(unknown, names)}"
                 return
             # Search only these clusters: the user may lack rights on others, or not care.
@@ -147,7 +144,7 @@ class _Diagnosis:
                 self._scope = {}
                 yield await self._explain_field("namespaces", selection.namespaces)
             elif self._clusters:
-                yield f"the server holds no events of {_join(selection.clusters, 'or')}."
+                yield f"the server holds no events of {joined(selection.clusters, 'or')}."
         else:
             for fields in include:
                 async for hint in self._explain_filter(fields):
@@ -178,7 +175,7 @@ class _Diagnosis:
     def _no_event(self) -> str:
         """Names the namespaces that were searched, since others may well have a match."""
         namespaces = self._scope.get("namespaces")
-        return f"no event in {_join(namespaces, 'or')}" if namespaces else "no event"
+        return f"no event in {joined(namespaces, 'or')}" if namespaces else "no event"
 
     async def _explain_filter(self, fields: Fields) -> AsyncIterator[str]:
         narrowing = [name for name in fields if name not in ("namespaces", *self._clusters)]
@@ -191,7 +188,7 @@ class _Diagnosis:
         if "names" in identity and "names" not in unknown and not await self._find([identity]):
             same_name = await self._find([{"names": fields["names"]}], limit=_SAMPLE_EVENTS)
             objects = {_object_name(each, "api_groups" in fields) for each in same_name}
-            yield f"there are events about {_join(sorted(objects)[:3], 'and')}."
+            yield f"there are events about {joined(sorted(objects)[:3], 'and')}."
             name = fields["names"][0]
             if "*" not in name and await self._find([identity | {"names": [f"{name}*"]}]):
                 yield f"names match whole; {_suggest_wildcard(name)}."
@@ -201,7 +198,7 @@ class _Diagnosis:
                 for name in narrowing
                 if await self._find([{k: v for k, v in fields.items() if k != name}])
             ]
-            advice = f" There are some without {_join(without, 'or')}." if without else ""
+            advice = f" There are some without {joined(without, 'or')}." if without else ""
             yield f"each filter matches some events, but no event matches all.{advice}"
 
     async def _explain_field(self, name: str, typed: Sequence[str]) -> str:
@@ -216,10 +213,10 @@ class _Diagnosis:
         if name == "message_contains":
             is_pattern = any(re.search(r"[*|^$\\]", each) for each in typed)
             advice = " --grep takes plain text, not a pattern." if is_pattern else ""
-            return f"{self._no_event} has {_join(map(repr, typed), 'or')} in its message.{advice}"
+            return f"{self._no_event} has {joined(map(repr, typed), 'or')} in its message.{advice}"
         # For these fields the user typed the first value. The rest are its other spellings.
         shown = typed[:1] if name in ("kinds", "workloads", "api_groups") else typed
-        fact = f"{self._no_event} has the {_FIELDS[name].noun} {_join(map(repr, shown), 'or')}."
+        fact = f"{self._no_event} has the {_FIELDS[name].noun} {joined(map(repr, shown), 'or')}."
         if name in _SIMILAR_FIELDS and await self._find([{_SIMILAR_FIELDS[name]: typed}]):
             return f"{fact} There are some with --{FLAGS[_SIMILAR_FIELDS[name]]}."
         suggestions = []
@@ -252,7 +249,7 @@ class _Diagnosis:
             for owner in event.owners
             if owner.name in plain
         }
-        if found := sorted(owners or {*map(_workload, exact or [])} - {""}):
+        if found := sorted(owners or {*map(workload_name, exact or [])} - {""}):
             return found[:3]
         known = sorted(await self._sample_values("workloads", names))
         suggestions = closest(names, {each.partition("/")[2] for each in known})
@@ -329,9 +326,4 @@ def _suggest_wildcard(name: str) -> str:
 
 
 def _did_you_mean(flag: str, values: Sequence[str]) -> str:
-    return f" Did you mean --{flag} {_join(map(shlex.quote, values), 'or')}?" if values else ""
-
-
-def _join(words: Iterable[str], conjunction: str) -> str:
-    *others, last = words
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
+    return f" Did you mean --{flag} {joined(map(shlex.quote, values), 'or')}?" if values else ""

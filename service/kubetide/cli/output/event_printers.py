@@ -22,6 +22,7 @@ from kubetide.cli.output.terminal import (
     sanitise,
     width,
 )
+from kubetide.cli.wording import workload_name
 from kubetide.client import Event
 
 # One outsize name does not widen every row.
@@ -123,10 +124,6 @@ class _Column(NamedTuple):
 _CLUSTER = _Column("CLUSTER", lambda event: event.cluster)
 
 
-def _workload(event: Event) -> str:
-    return f"{event.workload.kind}/{event.workload.name}" if event.workload else ""
-
-
 class EventTable:
     needs_object = False
 
@@ -164,7 +161,7 @@ class EventTable:
                 _Column("NODE", lambda event: event.node),
                 _Column("HOST", lambda event: event.host),
                 _Column("NAME", lambda event: event.name),
-                _Column("WORKLOAD", _workload),
+                _Column("WORKLOAD", workload_name),
                 _Column("OBJECT UID", lambda event: event.regarding.uid),
             ]
         self._widths = [max(len(c.title), c.min_live_width if live else 0) for c in self._columns]

@@ -10,6 +10,7 @@ from kubetide.cli import fleet, local_time
 from kubetide.cli.options.selection import EventSelection
 from kubetide.cli.output.terminal import GREEN, YELLOW, notify
 from kubetide.cli.session import Reader
+from kubetide.cli.wording import abbreviated_list
 from kubetide.client import Batch, ClientError, ClusterStatus, Gap, Listing, ProblemList, Summary
 
 if TYPE_CHECKING:
@@ -83,9 +84,9 @@ class Notices:
             notify(f"the server is in contact with {self._lost_upstream} again.", GREEN)
         names = {each.name for each in clusters}
         if back := sorted(self._stale_clusters - names):
-            notify(f"events are coming from {fleet.abbreviated_list(back)} again.", GREEN)
+            notify(f"events are coming from {abbreviated_list(back)} again.", GREEN)
         if gone := [each for each in clusters if each.name not in self._stale_clusters]:
-            named = fleet.abbreviated_list(
+            named = abbreviated_list(
                 [f"{each.name} ({_heard(each.last_contact)})" for each in gone]
             )
             notify(_stale(f"no new events are coming from {named}"), YELLOW)
@@ -111,8 +112,8 @@ def _gap_lines(gaps: Sequence[Gap]) -> Iterator[str]:
 def _where_and_when(gaps: Sequence[Gap]) -> str:
     """Describes the smallest scope and period that cover all of these gaps."""
     namespaces, clusters = {gap.namespace for gap in gaps}, {gap.cluster for gap in gaps}
-    where = f" in {fleet.abbreviated_list(sorted(namespaces))}" if all(namespaces) else ""
-    where += f" on {fleet.abbreviated_list(sorted(clusters))}" if all(clusters) else ""
+    where = f" in {abbreviated_list(sorted(namespaces))}" if all(namespaces) else ""
+    where += f" on {abbreviated_list(sorted(clusters))}" if all(clusters) else ""
     starts = [gap.since for gap in gaps if gap.since]
     ends = [gap.until for gap in gaps if gap.until]
     since = f" from {local_time.clock(min(starts))}" if len(starts) == len(gaps) else ""

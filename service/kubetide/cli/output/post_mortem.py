@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from kubetide.cli import incidents, local_time
-from kubetide.cli.incidents import Incident, workload_name
-from kubetide.cli.output.problem_screen import counted
+from kubetide.cli.incidents import Incident
+from kubetide.cli.wording import counted, workload_name
 from kubetide.client import Gap, Problem, ProblemList
 from kubetide.export.markdown import code_span
 

@@ -2,17 +2,26 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum
 from itertools import groupby
 
 from kubetide.cli import incidents, local_time
-from kubetide.cli.incidents import Incident, workload_name
+from kubetide.cli.incidents import Incident
 from kubetide.cli.output import terminal
-from kubetide.cli.output.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, sanitise, width
-from kubetide.cli.output.top_table import period_text, shortened
+from kubetide.cli.output.terminal import (
+    BOLD,
+    CYAN,
+    DIM,
+    GREEN,
+    RED,
+    YELLOW,
+    sanitise,
+    shortened,
+    width,
+)
+from kubetide.cli.wording import counted, most_frequent, workload_name
 from kubetide.client import Event, Problem, ProblemList
 from kubetide.model.shared_causes import can_be_shared
 
@@ -37,10 +46,6 @@ class _Detail(IntEnum):
     HEADING = 0
     FACTS = 1
     ADVICE = 2
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _minute(moment: datetime) -> str:
@@ -130,7 +135,7 @@ class Screen:
             how_many = f"{ongoing:,}" if ongoing else "none"
             return f"{counted(len(problems), 'problem')} ({how_many} ongoing)"
 
-        text = f"{tally(shown)} {period_text(self._found.since, self._found.until)}."
+        text = f"{tally(shown)} {local_time.period(self._found.since, self._found.until)}."
         if left_out := shown[len(details) :]:
             return f"{text} Not shown: {tally(left_out)}. --all shows them."
         if self._is_story:
@@ -273,7 +278,5 @@ def _problems_of(some: Sequence[Incident]) -> list[Problem]:
 
 def _counts(names: Iterable[str], limit: int = _MAX_COUNTS_NAMED) -> str:
     """Such as `crash loop (1,200), missing Secret (40), 3 others (7)`."""
-    ranked = Counter(names).most_common()
-    if len(rest := ranked[limit:]) > 1:
-        ranked[limit:] = [(f"{len(rest):,} others", sum(count for _, count in rest))]
+    ranked = most_frequent(names, limit, "{:,} others")
     return ", ".join(f"{name} ({count:,})" for name, count in ranked)

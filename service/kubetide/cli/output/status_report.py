@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from kubetide.cli import fleet, local_time
 from kubetide.cli.output import terminal
 from kubetide.cli.output.terminal import BOLD, GREEN, RED, YELLOW, paint, sanitise, width
+from kubetide.cli.wording import abbreviated_list, counted
 from kubetide.client import (
     ClusterStatus,
     JournalStatus,
@@ -77,7 +78,7 @@ def health_problems(status: Status, clusters: Sequence[str]) -> str:
         return f"there is no contact with the cluster{share}"
     problems = _cluster_problems(status)
     if unknown := unmatched_clusters(status, clusters):
-        problems.append(f"no cluster matches {fleet.abbreviated_list(unknown)}")
+        problems.append(f"no cluster matches {abbreviated_list(unknown)}")
     if failing := [sink.name for sink in status.sinks if sink.error]:
         problems.append(f"delivery is failing to {', '.join(failing)}")
     if status.recorder and status.recorder.error:
@@ -184,7 +185,7 @@ def _source(source: SourceStatus) -> str:
 
 
 def _versions(journal: JournalStatus) -> str:
-    return f"{journal.versions:,} event version{'s' * (journal.versions != 1)}"
+    return counted(journal.versions, "event version")
 
 
 def _history(journal: JournalStatus) -> str:
@@ -215,9 +216,7 @@ def _cluster_problems(status: Status) -> list[str]:
         "name shared": "more than one cluster publishes as {}",
     }
     return [
-        text.format(fleet.abbreviated_list(named[key]))
-        for key, text in wordings.items()
-        if named[key]
+        text.format(abbreviated_list(named[key])) for key, text in wordings.items() if named[key]
     ]
 
 

@@ -67,6 +67,14 @@ def wrapped(text: str, max_width: int) -> Iterator[str]:
         yield text
 
 
+def shortened(text: str, max_width: int) -> str:
+    """Keeps both ends: pods of one Deployment differ only in their last letters."""
+    keep = max_width - 1
+    while width(text) > max_width:
+        text, keep = f"{text[: keep - keep // 2]}…{text[-(keep // 2) :]}", keep - 1
+    return text
+
+
 def write(lines: Sequence[str]) -> None:
     text = "".join(f"{line}\n" for line in lines)
     write_bytes(text.encode(sys.stdout.encoding, "backslashreplace"))

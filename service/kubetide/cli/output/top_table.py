@@ -3,15 +3,12 @@
 import math
 import sys
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Literal
 
-from kubetide.cli import kinds, local_time
+from kubetide.cli import kinds
+from kubetide.cli.options.selection import GroupBy
 from kubetide.cli.output import terminal
 from kubetide.cli.output.terminal import BOLD, CYAN, DIM, GUTTER, YELLOW, Cell, sanitise, width
 from kubetide.client import Bucket, Summary, SummaryRow
-
-GroupBy = Literal["reason", "namespace", "object", "workload", "node", "cluster"]
 
 _BARS = "▁▂▃▄▅▆▇█"
 _NOTHING = "·"
@@ -19,14 +16,6 @@ _NOTHING = "·"
 BUCKETS = 24
 _MERGES = (1, 2, 3, 4)
 _MIN_LABEL_WIDTH = 16
-_NOW_TOLERANCE = timedelta(seconds=30)
-
-
-def period_text(since: datetime, until: datetime) -> str:
-    length = local_time.span(until - since)
-    if abs(datetime.now(UTC) - until) < _NOW_TOLERANCE:
-        return f"in the last {length}"
-    return f"from {local_time.clock(since)} to {local_time.clock(until)} ({length})"
 
 
 def estimate_note(summary: Summary) -> str:
@@ -92,12 +81,13 @@ def _trend(buckets: Sequence[Bucket], summary: Summary, merge: int, colour: bool
     )
 
 
-def shortened(text: str, max_width: int) -> str:
-    """Keeps both ends: pods of one Deployment differ only in their last letters."""
-    keep = max_width - 1
-    while width(text) > max_width:
-        text, keep = f"{text[: keep - keep // 2]}…{text[-(keep // 2) :]}", keep - 1
-    return text
+def narrow_column(rows: list[list[Cell]], widths: list[int], column: int, excess: int) -> None:
+    """Shortens a column of names in place, if the table is too wide by `excess` cells."""
+    if excess > 0:
+        widths[column] = min(widths[column], max(widths[column] - excess, _MIN_LABEL_WIDTH))
+        for row in rows:
+            text = terminal.shortened(row[column].text, widths[column])
+            row[column] = row[column]._replace(text=text)
 
 
 def lines(summary: Summary, by: GroupBy, show_cluster: bool) -> list[str]:
@@ -116,12 +106,7 @@ def lines(summary: Summary, by: GroupBy, show_cluster: bool) -> list[str]:
 
     spare = (terminal.columns(sys.stdout) or sys.maxsize) - sum(widths) - len(GUTTER) * len(widths)
     merge = next((each for each in _MERGES if BUCKETS // each <= spare), _MERGES[-1])
-    if (excess := BUCKETS // merge - spare) > 0:
-        name = len(labels) - 1
-        widths[name] = min(widths[name], max(widths[name] - excess, _MIN_LABEL_WIDTH))
-        for row in rows:
-            row[name] = row[name]._replace(text=shortened(row[name].text, widths[name]))
-
+    narrow_column(rows, widths, len(labels) - 1, BUCKETS // merge - spare)
     colour = terminal.has_colour(sys.stdout)
     trends = [terminal.paint("TREND", BOLD, colour)]
     trends += [_trend(row.buckets, summary, merge, colour) for row in summary.rows]
