@@ -82,7 +82,7 @@ class SinkStatus:
     last_delivery: datetime | None
     error: str
     held: int = 0
-    """Versions that are held for a group's message or a digest."""
+    """Versions held back for a group, a digest or an archive's file, or unannounced problems."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -176,7 +176,7 @@ async def _without_release(
 ) -> tuple[ClusterAccess, Client]:
     asked = [] if any("*" in each for each in options.namespaces) else options.namespaces
     namespaces = await _own_namespace(server, context, options, console) or asked
-    folder, may_watch = await serve_own_events(
+    folder, may_watch = await _serve_own_events(
         server, namespaces, console.notify, stack, reads_status=options.reads_status
     )
     console.notify(
@@ -186,7 +186,7 @@ async def _without_release(
     grpc, http = _local(folder, "grpc"), _local(folder, "http")
     access = ClusterAccess(grpc, http, None, namespaces, may_watch=may_watch)
     client = await stack.enter_async_context(access.client())
-    if notice := unknown_owners(await client.status()):
+    if notice := _unknown_owners(await client.status()):
         console.notify(notice)
     return access, client
 
@@ -195,9 +195,9 @@ async def _own_namespace(
     server: ApiServer, context: KubeContext, options: ConnectOptions, console: Console
 ) -> list[str]:
     """The context's namespace, for a user who named none and may read that but not all."""
-    if options.namespaces or await is_allowed(server, "list", ""):
+    if options.namespaces or await _is_allowed(server, "list", ""):
         return []
-    if not await is_allowed(server, "list", context.namespace):
+    if not await _is_allowed(server, "list", context.namespace):
         console.notify(
             f"you lack `list` on events in {context.namespace}. Use -n for other namespaces."
         )
@@ -235,7 +235,7 @@ class _SelfReview(msgspec.Struct):
     status: _Decision
 
 
-async def is_allowed(server: ApiServer, verb: str, namespace: str) -> bool:
+async def _is_allowed(server: ApiServer, verb: str, namespace: str) -> bool:
     """Whether the user may do that to events. An empty namespace is the whole cluster."""
     attributes = {"verb": verb, "resource": "events", "namespace": namespace}
     review = await call_api(
@@ -244,7 +244,7 @@ async def is_allowed(server: ApiServer, verb: str, namespace: str) -> bool:
     return review.status.allowed
 
 
-async def serve_own_events(
+async def _serve_own_events(
     server: ApiServer,
     namespaces: Sequence[str],
     notify: Callable[[str], None],
@@ -252,7 +252,7 @@ async def serve_own_events(
     *,
     reads_status: bool = False,
 ) -> tuple[str, bool]:
-    """Gives the folder of the sockets, and whether the user may watch. Raises Unusable.
+    """Gives the folder of the sockets, and whether the user may watch. Raises ReleaseUnusable.
 
     With no namespaces, it reads all.
     """
@@ -263,7 +263,7 @@ async def serve_own_events(
     for namespace in namespaces or [""]:
         where = f"in {namespace}" if namespace else "across the cluster"
         lists, watches = await asyncio.gather(
-            is_allowed(server, "list", namespace), is_allowed(server, "watch", namespace)
+            _is_allowed(server, "list", namespace), _is_allowed(server, "watch", namespace)
         )
         if not lists:
             raise ReleaseUnusable(f"you lack `list` on events {where}")
@@ -275,7 +275,7 @@ async def serve_own_events(
     return await stack.enter_async_context(serving), may_watch
 
 
-def unknown_owners(status: Status) -> str:
+def _unknown_owners(status: Status) -> str:
     """Names the rights that the user lacks to look up workloads. Empty if there are none."""
     refused = [each.kind for each in status.owner_kinds if each.error and not each.known]
     notices = []

@@ -29,7 +29,7 @@ class MemberRequest(NamedTuple):
 
 class Overlaps:
     def __init__(self, options: ConnectOptions, console: Console) -> None:
-        self._wishes, self._console = options, console
+        self._options, self._console = options, console
         self._sample_until = datetime.now(UTC)
         self._members: list[tuple[Member, str]] = []
         """With their clusters' ids, which are empty if unknown."""
@@ -82,7 +82,7 @@ class Overlaps:
         """Returns None if the context is refused, so that it never replaces one that works."""
         try:
             status = await member.client.status(
-                member.readable_namespaces(self._wishes.namespaces),
+                member.readable_namespaces(self._options.namespaces),
                 clusters=self._clusters_of(member),
             )
         except ClientError:
@@ -101,7 +101,7 @@ class Overlaps:
         """The uids of the newest events in those namespaces, or else in all that are asked for."""
         if (key := (member.name, namespaces)) not in self._samples:
             chosen = EventFilter(
-                namespaces=sorted(namespaces) or self._wishes.namespaces,
+                namespaces=sorted(namespaces) or self._options.namespaces,
                 clusters=self._clusters_of(member),
             )
             try:
@@ -115,4 +115,4 @@ class Overlaps:
         return self._samples[key]
 
     def _clusters_of(self, member: Member) -> Sequence[str]:
-        return self._wishes.clusters if member.is_hub else ()
+        return self._options.clusters if member.is_hub else ()

@@ -106,10 +106,10 @@ def _renewal_error(error: ApiError) -> ClientError:
 async def sign_in(
     server: ApiServer, name: ReleaseName, release: Release, console: Console
 ) -> TokenSource | None:
-    """None if the release needs no token. Raises Unusable."""
+    """None if the release needs no token. Raises ReleaseUnusable."""
     if release.auth == "none":
         return None
-    problem = f"the release {name} has no reader account"
+    why_not_reader = f"the release {name} has no reader account"
     if release.reader:
         reader = ReaderTokens(server, name, release)
         try:
@@ -119,12 +119,12 @@ async def sign_in(
             if error.status not in (403, 404):
                 raise
             if error.status == 403:
-                problem = (
+                why_not_reader = (
                     f"you may not sign in as {release.reader}, which needs `create` on its "
                     f"serviceaccounts/token in {name.namespace} (the Role {release.reader}-token)"
                 )
-    if obstacle := await _obstacle_to_own_token(server, name, release, console, problem):
-        raise ReleaseUnusable(f"{problem}, and {obstacle}")
+    if obstacle := await _obstacle_to_own_token(server, name, release, console, why_not_reader):
+        raise ReleaseUnusable(f"{why_not_reader}, and {obstacle}")
 
     async def own_token(_: str | None) -> str:
         try:
@@ -136,7 +136,7 @@ async def sign_in(
 
 
 async def _obstacle_to_own_token(
-    server: ApiServer, name: ReleaseName, release: Release, console: Console, problem: str
+    server: ApiServer, name: ReleaseName, release: Release, console: Console, why_not_reader: str
 ) -> str:
     if not await server.bearer_token():
         return "this context has no token of its own"
@@ -152,9 +152,9 @@ async def _obstacle_to_own_token(
         return ""
     change = "its CA is not the one that you agreed to" if known else ""
     if not await console.confirm(
-        f"{problem}. Whoever controls the namespace {name.namespace} at {server.address} could act "
-        f"as you with your own token{change and f', and {change}'}. Send it to {name}, now and "
-        f"while its CA stays the same (SHA-256 {wanted.ca_sha256[:16]})?"
+        f"{why_not_reader}. Whoever controls the namespace {name.namespace} at {server.address} "
+        f"could act as you with your own token{change and f', and {change}'}. Send it to {name}, "
+        f"now and while its CA stays the same (SHA-256 {wanted.ca_sha256[:16]})?"
     ):
         return f"your own token was not sent{change and f', as {change}'} ({advice})"
     try:

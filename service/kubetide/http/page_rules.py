@@ -41,8 +41,8 @@ def rules_module(relay: Relay | None = None) -> bytes:
         "KINDS": kinds.KINDS,
         "CONTROLLERS": sorted(kinds.CONTROLLERS),
         "INTERMEDIATE_OWNERS": workloads.INTERMEDIATE_OWNERS,
-        "CLUSTER_PROBLEMS": {
-            camel_case(flag): name for flag, name in cluster_states.PROBLEMS.items()
+        "UNHEALTHY_STATES": {
+            camel_case(flag): name for flag, name in cluster_states.UNHEALTHY_STATES.items()
         },
         "TEMPLATE_CHANGED": recorded.TEMPLATE_CHANGED,
         "MAX_SUGGESTION_LENGTH": suggestions.MAX_LENGTH,

@@ -77,7 +77,9 @@ _NO_STATE = _ContainerState()
 _unpack = msgspec.msgpack.Decoder(_Digest).decode
 
 
-class _Member(NamedTuple):
+class _PodContainer(NamedTuple):
+    """One container of a pod, with its spec and its status together."""
+
     spec: Container
     status: ContainerStatus
     is_init: bool
@@ -97,16 +99,16 @@ def pod_facts(
     describes.
     """
     before, after, facts = _unpack(last) if last else _Digest(), _Digest(), []
-    members = list(_members(pod))
-    for member in members:
-        state = before.containers.get(member.spec.name, _NO_STATE)
-        for end, restarts in _ended_runs(member.status):
+    containers = list(_containers_of(pod))
+    for container in containers:
+        state = before.containers.get(container.spec.name, _NO_STATE)
+        for end, restarts in _ended_runs(container.status):
             if (checksum := _checksum(end.container_id)) in state.ended:
                 continue
             # The restart count starts again at 0 if the node loses its containers.
             unseen = state.uncounted + max(restarts - state.runs, 0)
-            if _is_failure(pod, members, member, end, state):
-                fact = _death_fact(pod, member, end, restarts, state, with_messages)
+            if _is_failure(pod, containers, container, end, state):
+                fact = _death_fact(pod, container, end, restarts, state, with_messages)
                 facts.append(replace(fact, unseen_deaths=unseen))
                 unseen = 0
             elif not state.ended:
@@ -114,10 +116,10 @@ def pod_facts(
                 unseen = 0
             ended = (*state.ended[-1:], checksum)
             state = _ContainerState(ended, restarts + 1, unseen, state.pending)
-        if (pending := _pending_change(pod, member, state)) != state.pending:
+        if (pending := _pending_change(pod, container, state)) != state.pending:
             state = replace(state, pending=pending)
         if state != _NO_STATE:
-            after.containers[member.spec.name] = state
+            after.containers[container.spec.name] = state
     # A status can lose its containers for a moment, as when a kubelet restarts.
     for name, state in before.containers.items():
         if state.ended:
@@ -146,14 +148,14 @@ def count_later(deaths: list[Fact], facts: list[Fact], digest: bytes) -> tuple[l
     return counted, msgspec.msgpack.encode(after)
 
 
-def _members(pod: Pod) -> Iterator[_Member]:
+def _containers_of(pod: Pod) -> Iterator[_PodContainer]:
     for specs, statuses, is_init in (
         (pod.spec.init_containers, pod.status.init_container_statuses, True),
         (pod.spec.containers, pod.status.container_statuses, False),
     ):
         by_name = {spec.name: spec for spec in specs}
         for status in statuses:
-            yield _Member(by_name.get(status.name) or Container(status.name), status, is_init)
+            yield _PodContainer(by_name.get(status.name) or Container(status.name), status, is_init)
 
 
 def _checksum(container_id: str) -> int:
@@ -172,7 +174,11 @@ def _ended_runs(status: ContainerStatus) -> Iterator[tuple[Terminated, int]]:
 
 
 def _is_failure(
-    pod: Pod, members: list[_Member], member: _Member, death: Terminated, state: _ContainerState
+    pod: Pod,
+    containers: list[_PodContainer],
+    container: _PodContainer,
+    death: Terminated,
+    state: _ContainerState,
 ) -> bool:
     if not death.exit_code or not (ended := _end_time(death)):
         return False
@@ -182,7 +188,7 @@ def _is_failure(
         return False
     if (pending := state.pending_for(death.container_id)) and pending.will_restart:
         return death.exit_code not in _SIGKILL_AND_SIGTERM
-    if member.is_sidecar and (work_ended := _end_of_work(pod, members)) is not None:
+    if container.is_sidecar and (work_ended := _end_of_work(pod, containers)) is not None:
         return ended < work_ended
     return True
 
@@ -208,62 +214,64 @@ def _is_being_stopped(pod: Pod) -> bool:
     )
 
 
-def _end_of_work(pod: Pod, members: list[_Member]) -> int | None:
+def _end_of_work(pod: Pod, containers: list[_PodContainer]) -> int | None:
     """When the containers that sidecars serve ended for good, or None if they have not."""
     ends = []
-    for member in members:
-        if member.is_sidecar:
+    for container in containers:
+        if container.is_sidecar:
             continue
-        death = member.status.state.terminated
-        if death and _is_final(pod, member, death):
-            if not member.is_init:
+        death = container.status.state.terminated
+        if death and _is_final(pod, container, death):
+            if not container.is_init:
                 ends.append(_end_time(death))
             elif death.exit_code:
                 return _end_time(death)
-        elif not member.is_init:
+        elif not container.is_init:
             return None
     return max(ends, default=None)
 
 
-def _is_final(pod: Pod, member: _Member, death: Terminated) -> bool:
-    if any(rule.matches(death.exit_code) for rule in member.spec.restart_policy_rules):
+def _is_final(pod: Pod, container: _PodContainer, death: Terminated) -> bool:
+    if any(rule.matches(death.exit_code) for rule in container.spec.restart_policy_rules):
         return False
-    policy = member.spec.restart_policy or pod.spec.restart_policy
+    policy = container.spec.restart_policy or pod.spec.restart_policy
     return policy == "Never" or (policy == "OnFailure" and not death.exit_code)
 
 
-def _pending_change(pod: Pod, member: _Member, state: _ContainerState) -> _PendingChange | None:
+def _pending_change(
+    pod: Pod, container: _PodContainer, state: _ContainerState
+) -> _PendingChange | None:
     """Returns the change that the kubelet has yet to apply, if it bears on a death.
 
     Once it is applied, the pod no longer shows why the container stopped, or what its limit was.
     """
-    spec, status = member.spec, member.status
+    spec, status = container.spec, container.status
     limit = _memory_limit(status.resources or spec.resources)
-    will_restart = _awaits_new_image(pod, member, state) or _restarts_to_resize(pod, member)
+    will_restart = _awaits_new_image(pod, container, state) or _restarts_to_resize(pod, container)
     if will_restart or limit != _memory_limit(spec.resources):
         return _PendingChange(_checksum(status.container_id), will_restart, limit)
     return None
 
 
-def _restarts_to_resize(pod: Pod, member: _Member) -> bool:
-    wanted, actual = member.spec.resources or Resources(), member.status.resources
-    if not (actual and member.spec.resize_policy):
+def _restarts_to_resize(pod: Pod, container: _PodContainer) -> bool:
+    wanted, actual = container.spec.resources or Resources(), container.status.resources
+    if not (actual and container.spec.resize_policy):
         return False
     if pod.status.resize in ("Deferred", "Infeasible") or pod.status.holding("PodResizePending"):
         return False
     return any(
         policy.restart_policy == "RestartContainer"
         and actual.of(policy.resource_name) != wanted.of(policy.resource_name)
-        for policy in member.spec.resize_policy
+        for policy in container.spec.resize_policy
     )
 
 
-def _awaits_new_image(pod: Pod, member: _Member, state: _ContainerState) -> bool:
+def _awaits_new_image(pod: Pod, container: _PodContainer, state: _ContainerState) -> bool:
     # A status can name an image by another of its tags, so only an edit of the spec counts.
     is_edited = 0 < pod.status.observed_generation < pod.metadata.generation
-    pending = state.pending_for(member.status.container_id)
+    pending = state.pending_for(container.status.container_id)
     was_edited = pending is not None and pending.will_restart
-    return (is_edited or was_edited) and _runs_another_image(member.status, member.spec.image)
+    return (is_edited or was_edited) and _runs_another_image(container.status, container.spec.image)
 
 
 def _runs_another_image(status: ContainerStatus, wanted: str) -> bool:
@@ -292,13 +300,13 @@ def _subject(pod: Pod, field_path: str = "") -> Subject:
 
 def _death_fact(
     pod: Pod,
-    member: _Member,
+    container: _PodContainer,
     death: Terminated,
     restarts: int,
     state: _ContainerState,
     with_messages: bool,
 ) -> Fact:
-    name, ended = member.spec.name, _end_time(death)
+    name, ended = container.spec.name, _end_time(death)
     runtime_reason = shortened(death.reason, _MAX_WORD_BYTES) or "Error"
     # A container that never started has no start time. After a power cut, the end time is that of
     # the reboot.
@@ -309,8 +317,8 @@ def _death_fact(
         if pending := state.pending_for(death.container_id):
             own_limit = pending.memory_limit
         else:
-            own_limit = _memory_limit(member.status.resources) or _memory_limit(
-                member.spec.resources
+            own_limit = _memory_limit(container.status.resources) or _memory_limit(
+                container.spec.resources
             )
         limit = own_limit or _memory_limit(pod.spec.resources)
         words = f"{'' if own_limit else 'pod '}memory limit {limit}" if limit else "no memory limit"
@@ -332,7 +340,7 @@ def _death_fact(
         tail = death.message.strip().encode()[-MAX_FREE_TEXT_BYTES:]
         annotations[recorded.TERMINATION_MESSAGE] = tail.decode(errors="ignore")
     return Fact(
-        _subject(pod, f"spec.{'initContainers' if member.is_init else 'containers'}{{{name}}}"),
+        _subject(pod, f"spec.{'initContainers' if container.is_init else 'containers'}{{{name}}}"),
         reason,
         f"{name}\n{death.container_id}",
         ended,

@@ -38,7 +38,7 @@ class SinkHealth:
     lag: Callable[[], float] = zero
     """In seconds."""
     held: Callable[[], int] = zero
-    """The versions that are held for a group's message or a digest."""
+    """Versions held back for a group, a digest or an archive's file, or unannounced problems."""
     delivered: int = 0
     refused: int = 0
     gaps: int = 0

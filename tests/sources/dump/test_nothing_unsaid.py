@@ -86,7 +86,7 @@ async def test_the_search_of_logs_is_bounded_and_says_so(tmp_path, monkeypatch, 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 async def test_an_archive_that_was_joined_to_another_is_a_loss(pack, tmp_path):
     path = saved(tmp_path, b"".join(pack(tar_of({n: lines(event(n))})) for n in "ab"))
-    assert "more follows the archive's end" in await refusal(path, strict=True)
+    assert "more follows the tar file's end" in await refusal(path, strict=True)
 
 
 @pytest.mark.parametrize(

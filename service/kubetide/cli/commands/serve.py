@@ -65,7 +65,7 @@ Examples:
 @_flag(
     "--from-file",
     "PATH",
-    "Serve a saved file, folder or archive, or - for standard input. Repeatable.",
+    "Serve a saved file, folder, tar or zip, or - for standard input. Repeatable.",
     type=_DumpPath(allow_dash=True, readable=False),
     multiple=True,
 )
@@ -84,7 +84,12 @@ Examples:
     multiple=True,
     callback=serve_values.listed,
 )
-@_flag("--strict", None, "Fail if a file or an archive cannot be read whole.", is_flag=True)
+@_flag(
+    "--strict",
+    None,
+    "Fail if any part of --from-file or --from-archive cannot be read.",
+    is_flag=True,
+)
 @_flag("--demo", None, "Play a recording instead of watching a cluster.", is_flag=True)
 @_flag(
     "--demo-clusters",

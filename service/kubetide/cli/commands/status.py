@@ -71,7 +71,7 @@ async def _show(target: Target, namespaces: list[str], clusters: list[str], as_j
         else:
             status = replace(status, address=server)
             document, rows = status.to_dict(), [*status_report.report_rows(status, clusters)]
-            all_healthy &= not status_report.health_problems(status, clusters)
+            all_healthy &= not status_report.health_faults(status, clusters)
         if as_json:
             terminal.write([json_line({"address": server} | document)])
         else:

@@ -155,7 +155,7 @@ dump_option = _stack(
         metavar="PATH",
         type=click.Path(allow_dash=True, readable=False),
         multiple=True,
-        help="Read a saved file, folder or archive, or - for standard input. Repeatable.",
+        help="Read a saved file, folder, tar or zip, or - for standard input. Repeatable.",
     ),
     click.option(
         "--from-archive",
@@ -164,7 +164,9 @@ dump_option = _stack(
         help="Read what an archive sink wrote to s3://, gs://, az:// or a folder.",
     ),
     click.option(
-        "--strict", is_flag=True, help="Fail if a file or an archive cannot be read whole."
+        "--strict",
+        is_flag=True,
+        help="Fail if any part of --from-file or --from-archive cannot be read.",
     ),
 )
 

@@ -17,7 +17,7 @@ from kubetide.client import (
     SourceStatus,
     Status,
 )
-from kubetide.model.cluster_states import PROBLEMS, SILENCE, problem_of
+from kubetide.model.cluster_states import SILENCE, UNHEALTHY_STATES, state_of
 
 _ORIGINS = {
     "kubernetes": "a cluster",
@@ -31,7 +31,7 @@ _LABEL_WIDTH = 9
 _MAX_UNHEALTHY_LINES = 40
 _MAX_CLUSTER_LINES = 20
 _MAX_NAME_WIDTH = 40
-_STATES = (*PROBLEMS.values(), "ok", "unknown")
+_STATES = (*UNHEALTHY_STATES.values(), "ok", "unknown")
 
 _Line = tuple[str, str]
 """A text and its style."""
@@ -66,7 +66,7 @@ def unmatched_clusters(status: Status, clusters: Sequence[str]) -> list[str]:
     return fleet.unmatched(asked, cluster_names(status))
 
 
-def health_problems(status: Status, clusters: Sequence[str]) -> str:
+def health_faults(status: Status, clusters: Sequence[str]) -> str:
     if status.journal.error:
         return f"the journal is failing: {status.journal.error}"
     unhealthy, sources = sum(map(_is_unhealthy, status.sources)), len(status.sources)
@@ -76,14 +76,14 @@ def health_problems(status: Status, clusters: Sequence[str]) -> str:
             return f"there is no contact with Kafka{share}"
         share = f" on {unhealthy} of {sources} sources" if sources > 1 else ""
         return f"there is no contact with the cluster{share}"
-    problems = _cluster_problems(status)
+    faults = _cluster_faults(status)
     if unknown := unmatched_clusters(status, clusters):
-        problems.append(f"no cluster matches {abbreviated_list(unknown)}")
+        faults.append(f"no cluster matches {abbreviated_list(unknown)}")
     if failing := [sink.name for sink in status.sinks if sink.error]:
-        problems.append(f"delivery is failing to {', '.join(failing)}")
+        faults.append(f"delivery is failing to {', '.join(failing)}")
     if status.recorder and status.recorder.error:
-        problems.append("the recorder is failing")
-    return "; ".join(problems)
+        faults.append("the recorder is failing")
+    return "; ".join(faults)
 
 
 def report_rows(status: Status, clusters: Sequence[str]) -> Iterator[_Row]:
@@ -93,11 +93,11 @@ def report_rows(status: Status, clusters: Sequence[str]) -> Iterator[_Row]:
     is_hub = status.origin == "kafka"
     if status.cluster_id:
         yield "Fleet" if is_hub else "Cluster", f"id {status.cluster_id}", ""
-    problems, journal = health_problems(status, clusters), status.journal
-    if is_hub and not problems and any(each.state == "listing" for each in status.sources):
+    faults, journal = health_faults(status, clusters), status.journal
+    if is_hub and not faults and any(each.state == "listing" for each in status.sources):
         yield "Health", "still reading what Kafka holds", YELLOW
     else:
-        yield "Health", problems or "ok", RED if problems else GREEN
+        yield "Health", faults or "ok", RED if faults else GREEN
     if journal.warning:
         yield "Warning", journal.warning, YELLOW
     if status.origin == "file":
@@ -202,14 +202,10 @@ def _size(size: int) -> str:
     return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
 
 
-def _state(cluster: ClusterStatus) -> str:
-    return problem_of(cluster) or "ok"
-
-
-def _cluster_problems(status: Status) -> list[str]:
+def _cluster_faults(status: Status) -> list[str]:
     named = defaultdict(list)
     for cluster in status.clusters:
-        named[_state(cluster)].append(cluster.name)
+        named[state_of(cluster)].append(cluster.name)
     wordings = {
         "silent": "nothing is coming from {}",
         "cut off": "there is no contact with the API server in {}",
@@ -230,7 +226,7 @@ def _cluster_lines(
     if not found:
         yield "no cluster that you may read has reported yet", ""
         return
-    states = {each.name: "unknown" if is_kafka_down else _state(each) for each in found}
+    states = {each.name: "unknown" if is_kafka_down else state_of(each) for each in found}
     counts = Counter(states.values())
     tally = ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state])
     yield f"{len(found):,}: {tally}", ""

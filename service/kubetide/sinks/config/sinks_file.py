@@ -17,6 +17,7 @@ from kubetide.api.kubetide.v1 import EventFilter, WatchEventsRequest
 from kubetide.filters.selector import check_filters
 from kubetide.model import quantities
 from kubetide.model.errors import StartupError, StatusError
+from kubetide.model.text import one_line
 from kubetide.options import yaml_file
 from kubetide.options.base import Grouping, Options, ProblemTiming, Unusable, parse_options
 from kubetide.options.secrets import redact
@@ -182,9 +183,9 @@ def _as_invalid_file(path: Path | str) -> Iterator[None]:
     try:
         yield
     except YamlError as error:
-        problem = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in redact(str(error)))
-        end = "" if problem.endswith((".", "?")) else "."
-        raise InvalidFile(f"{path}, line {error.line}: {problem}{end}") from None
+        message = one_line(redact(str(error)))
+        end = "" if message.endswith((".", "?")) else "."
+        raise InvalidFile(f"{path}, line {error.line}: {message}{end}") from None
 
 
 def _parse(root: Node, cluster: str | None, hub_topics: Sequence[str]) -> list[SinkConfig]:
@@ -192,8 +193,8 @@ def _parse(root: Node, cluster: str | None, hub_topics: Sequence[str]) -> list[S
         raise YamlError.at(root, "the file must be a mapping that starts with `sinks:`")
     keys = [key.value for key, _ in root.value]
     if "receivers" in keys and "sinks" not in keys:
-        problem = "this is for kubernetes-event-exporter. Run `kubetide sinks convert` on it"
-        raise YamlError.at(yaml_file.find(root, "receivers"), problem)
+        message = "this is for kubernetes-event-exporter. Run `kubetide sinks convert` on it"
+        raise YamlError.at(yaml_file.find(root, "receivers"), message)
     plain = yaml_file.read(root, SinksFile)
     file = parse_options(plain, SinksFile)
     _check_names(file.sinks, root)
@@ -252,8 +253,8 @@ def _with_defaults(sink: Any, plain: dict[str, Any], node: Node, page_url: str) 
         changes = {key: getattr(sink.group, key) for key in given}
         group = msgspec.structs.replace(group or Grouping(), **changes)
     if group and sink.repeats != "all":
-        problem = "`repeats` is for a sink that does not group. Leave it out, or say `group: false`"
-        raise YamlError.at(yaml_file.find(node, "repeats"), problem)
+        message = "`repeats` is for a sink that does not group. Leave it out, or say `group: false`"
+        raise YamlError.at(yaml_file.find(node, "repeats"), message)
     if (repeat_seconds := {"all": 0, "first": math.inf}.get(sink.repeats)) is None:
         repeat_seconds = quantities.seconds(sink.repeats)
 
@@ -291,8 +292,8 @@ def _check_filters(
     for side, filters in (("include", include), ("exclude", exclude)):
         for index, each in enumerate(filters):
             for key, value, meant in _likely_typos(each):
-                problem = f"`{key}`: {value[:64]!r} would match nothing. Did you mean `{meant}`?"
-                raise YamlError.at(yaml_file.find(node, side, index, key), problem)
+                message = f"`{key}`: {value[:64]!r} would match nothing. Did you mean `{meant}`?"
+                raise YamlError.at(yaml_file.find(node, side, index, key), message)
 
 
 def _likely_typos(event_filter: EventFilter) -> Iterator[tuple[str, str, str]]:

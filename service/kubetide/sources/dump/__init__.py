@@ -2,7 +2,7 @@
 
 `loading` takes each path through these steps, and `dump` puts the result in a temporary journal:
 
-1. `unpacking` gives the files in its folders and archives, and `text` decodes them.
+1. `unpacking` gives the files in its folders, tars and zips, and `text` decodes them.
 2. `scanner` finds the documents in a file, for `json_reader` and `yaml_reader` to parse.
 3. `shapes` says what each document is. `classifier` hands events to `history`, other objects to
    `owners`, and the ends of lists and exports to `completeness`. It tells `report` what was lost.

@@ -44,7 +44,7 @@ async def open_dump(
     reads_status: bool = False,
     loader_of: Callable[[Converter, Report, Path, bool], Loader] = Loader,
 ) -> AsyncIterator[tuple[Journal, IngestHealth]]:
-    """Loads files, folders and archives, or standard input for `-`. Raises StartupError.
+    """Loads files, folders, tars and zips, or standard input for `-`. Raises StartupError.
 
     The journal lies under `data_dir`, or in the system's temporary folder, and is removed after.
     With `strict`, any part that cannot be read is an error. With `reads_status`, the journal also

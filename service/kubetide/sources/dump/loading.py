@@ -39,7 +39,7 @@ from kubetide.sources.dump.unpacking import (
 
 _LARGE = 4 * 1024 * 1024
 _REMINDER_SECONDS = 3
-# A file in a folder or an archive is read whole if its start has one of these.
+# A file in a folder, a tar or a zip is read whole if its start has one of these.
 _SIGN_OF_OBJECTS = re.compile(
     r"""(?:apiVersion|nvolvedObject|involved_object|regarding|lastSeen)\\?["']?\s?:
       | "(?:[iI]tems|gaps)"\s?:\s*+\[ | "kind":\s?"\w*List" """,

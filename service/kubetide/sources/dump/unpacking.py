@@ -1,4 +1,4 @@
-"""Streams the files in a path, which may be a file, a folder, or archives inside each other."""
+"""Streams the files in a path, which may be a file, a folder, or nested tar and zip files."""
 
 import gzip
 import io
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, NamedTuple, cast
 
-# This limits the text that is parsed from one path, and any one file in an archive.
+# This limits the text that is parsed from one path, and any one file in a tar or zip.
 MAX_BYTES = 512 * 1024 * 1024
 # Most of a support bundle is logs, which are not parsed but still have to be unpacked.
 MAX_UNPACKED = 16 * MAX_BYTES
@@ -39,7 +39,7 @@ class File(NamedTuple):
     name: str
     chunks: Iterator[bytes]
     is_member: bool
-    """It was found in a folder or an archive, among files of any kind."""
+    """It was found in a folder, a tar or a zip, among files of any kind."""
     head: bytes
     """The start of the file, which `chunks` yields too."""
     skip_to: Callable[[re.Pattern[bytes]], int | None]
@@ -72,7 +72,7 @@ class _Stream:
         del self._held[:size]
         self.position += len(chunk)
         if self.position > self.limit:
-            raise OverLimit("a header in its tar archive is too large")
+            raise OverLimit("a header in its tar file is too large")
         return chunk
 
 
@@ -170,16 +170,16 @@ class Unpacker:
                         yield from self._unpack(self._stream(read, inside), inside, True, layers)
                 # tarfile takes a bad header for the end, which is really two empty blocks.
                 if data.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                    self._on_loss(name, "the archive is cut short or damaged")
+                    self._on_loss(name, "the tar file is cut short or damaged")
                     return
                 # Only padding should follow. Reading it also reaches a gzip's checksum.
                 stream.limit = math.inf
                 if any(chunk.strip(b"\0") for chunk in iter(partial(data.read, _CHUNK), b"")):
                     self._on_loss(
-                        name, "more follows the archive's end. Give each archive by itself"
+                        name, "more follows the tar file's end. Give each tar file by itself"
                     )
         except (tarfile.TarError, ValueError, RecursionError) as error:
-            self._on_loss(name, f"the archive is cut short or damaged: {error}")
+            self._on_loss(name, f"the tar file is cut short or damaged: {error}")
 
     def _zip(self, file: IO[bytes], name: str, layers: int) -> Iterator[File]:
         try:

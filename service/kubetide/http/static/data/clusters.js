@@ -1,13 +1,13 @@
 // A hub's clusters, as its status gives them: how each is doing, and which a view is about.
 
-import { CLUSTER_PROBLEMS } from "../../page/rules.js";
+import { UNHEALTHY_STATES } from "../../page/rules.js";
 import { EXCLUDE, valuesOf } from "./view.js";
 
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
 /** The worst is first. `flag` is the field of a ClusterStatus that shows the state. */
 const STATES = [
-  ...Object.entries(CLUSTER_PROBLEMS).map(([flag, name], index) => ({
+  ...Object.entries(UNHEALTHY_STATES).map(([flag, name], index) => ({
     flag,
     label: capitalised(name),
     tone: index === 0 ? "broken" : "trouble",

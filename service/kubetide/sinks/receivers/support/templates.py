@@ -144,15 +144,15 @@ class Template:
                 raise Unusable(f"{location}: to have it filled in, write {{{{ {path} }}}}")
         used = self._environment.undeclared_variables_in_template(name)
         variables = sorted(used - {*_BUILT_IN, *self._names})
-        problems = [unknown_name(variable, self._names) for variable in variables]
-        for problem in (*problems, *unknown_fields([code for _, code in pieces], self._names)):
-            self._unknown.setdefault(problem, location)
+        sentences = [unknown_name(variable, self._names) for variable in variables]
+        for sentence in (*sentences, *unknown_fields([code for _, code in pieces], self._names)):
+            self._unknown.setdefault(sentence, location)
 
     def _describe_unknown(self) -> str:
         """Names several at once, since a template that was written for another format has many."""
         sentences, previous = [], ""
-        for problem, location in [*self._unknown.items()][:_MAX_REPORTED]:
-            sentences.append(problem if location == previous else f"{location}: {problem}")
+        for sentence, location in [*self._unknown.items()][:_MAX_REPORTED]:
+            sentences.append(sentence if location == previous else f"{location}: {sentence}")
             previous = location
         if (more := len(self._unknown) - _MAX_REPORTED) > 0:
             sentences.append(f"{more} more cannot be found either.")
