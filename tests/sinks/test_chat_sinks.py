@@ -231,7 +231,12 @@ HOOK = {"url": "http://127.0.0.1:1"}
         ("slack", bot(HOOK["url"], fallback_channel="{{ event.type }}"), {}, "keep its braces"),
         ("slack", HOOK | {"channel": "{{ event.namespace }}"}, {}, "posts to only one channel"),
         ("slack", HOOK | {"text": "{{ problem.cause }}"}, {}, "problem is not known"),
-        ("slack", HOOK | {"text": "{{ problem.caus }}"}, {"problems": True}, "Did you mean cause"),
+        (
+            "slack",
+            HOOK | {"text": "{{ problem.caus }}"},
+            {"problems": True},
+            "Did you mean `cause`",
+        ),
         ("slack", HOOK, {"problems": True, "group": True}, "`group` is for a sink of events"),
         ("slack", HOOK, {"problems": {"repeat": "0s"}}, "a second or more"),
         ("webhook", HOOK, {"problems": True, "repeats": "first"}, "`repeats` is for"),

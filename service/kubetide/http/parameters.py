@@ -1,6 +1,5 @@
 """Maps a request message's fields to URL parameters, and parses those parameters."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from kubetide.api.kubetide.v1 import EventFilter, GroupBy
 from kubetide.codec.protojson import DURATION, TIMESTAMP
+from kubetide.filters.suggestions import closest
+from kubetide.model import quantities
 from kubetide.model.errors import InvalidArgument
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
@@ -21,7 +22,6 @@ _DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)([smhdw])"
 # The first alternative is redundant. It is the pattern that an earlier release published, and the
 # compatibility check looks for it to tell that every old value is still accepted.
 _DURATION = rf"^([0-9]{{1,12}}(?:\.[0-9]{{1,9}})?)([smhd])$|^(?:{_DURATION_PART})+$"
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _GROUPINGS = {each.name.lower(): each for each in GroupBy if each is not GroupBy.UNSPECIFIED}
 
 
@@ -41,8 +41,7 @@ def _time(text: str) -> datetime | timedelta:
 def _duration(text: str) -> timedelta:
     if not re.fullmatch(_DURATION, text):
         raise ValueError
-    parts = re.findall(_DURATION_PART, text)
-    return timedelta(seconds=sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts))
+    return timedelta(seconds=quantities.seconds(text))
 
 
 def _filter(text: str) -> EventFilter:
@@ -193,5 +192,5 @@ class Arguments:
 
 
 def _unknown_parameter(name: str, known: Iterable[str]) -> InvalidArgument:
-    hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
+    hint = "".join(f"; did you mean {each}?" for each in closest([name], known)[:1])
     return InvalidArgument(name, f"there is no such parameter{hint}")

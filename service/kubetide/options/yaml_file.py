@@ -4,7 +4,6 @@ PyYAML parses the file, resolves its aliases and merge keys, and knows each node
 validates the values. This module joins the two, and accepts the looser ways to write a value.
 """
 
-import difflib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from msgspec import inspect
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from yaml.constructor import SafeConstructor
 
+from kubetide.filters.suggestions import closest
 from kubetide.options.base import parse_options
 
 # Aliases can make a small file stand for a huge or endless one.
@@ -104,8 +104,7 @@ def key_named_in(problem: str) -> str:
 def nearest(word: str, known: Iterable[str]) -> str:
     """A suggestion, to be added to a sentence that says that the word is not known."""
     known = list(known)
-    close = difflib.get_close_matches(word.lower(), known, 1)
-    if close := close or [each for each in known if word.lower() in each]:
+    if close := closest([word], known):
         return f". Did you mean `{close[0]}`?"
     return f". Choose from {', '.join(known)}" if known else ". None belongs here"
 

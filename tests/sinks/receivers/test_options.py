@@ -19,7 +19,7 @@ BROKER = {"brokers": ["127.0.0.1:1"]}
         ("webhook", URL | {"template": '{"a": "{{ event.message }}"}'}, "as a YAML mapping"),
         ("webhook", URL | {"template": {"a": 1}, "batch": 5}, "`batch` must be 1"),
         ("webhook", URL | {"de_dot": True}, "only with `format: event-exporter`"),
-        ("loki", URL | {"labels": ["namspace"]}, "Did you mean namespace"),
+        ("loki", URL | {"labels": ["namspace"]}, "Did you mean `namespace`"),
         ("loki", URL | {"labels": [f"labels.k{n}" for n in range(15)]}, "the limit is 15"),
         ("loki", URL | {"labels": ["labels.a.b", "labels.a/b"]}, "the name label_a_b"),
         ("loki", URL | {"tenant": "a\nb"}, "`tenant` takes"),

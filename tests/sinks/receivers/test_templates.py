@@ -70,22 +70,22 @@ def test_steps_and_output_are_bounded_and_nothing_can_be_changed(source, problem
 @pytest.mark.parametrize(
     ("source", "problem"),
     [
-        ("{{ event.mesage }}", "template.v: mesage is not known here. Did you mean message"),
-        ("{{ event.workload.nmae }}", "nmae is not known here. Did you mean name"),
-        ("{{ event['regarding']['Kind'] }}", "Did you mean kind"),
-        ("{{ event.object.source.zone }}", "event.object.source has component, host"),
-        ("{{ event.owners[0].knd }}", "Did you mean kind"),
+        ("{{ event.mesage }}", "template.v: mesage is not known here. Did you mean `message`"),
+        ("{{ event.workload.nmae }}", "nmae is not known here. Did you mean `name`"),
+        ("{{ event['regarding']['Kind'] }}", "Did you mean `kind`"),
+        ("{{ event.object.source.zone }}", "zone is not known here. Choose from component, host"),
+        ("{{ event.owners[0].knd }}", "Did you mean `kind`"),
         ("{{ event.owners.kind }}", r"is a list, so write event.owners\[0\].kind"),
-        ("{% for o in event.owners if o.name %}{{ o.knd }}{% endfor %}", "Did you mean kind"),
-        ("{{ event.labels[event.reasn] }}", "Did you mean reason"),
+        ("{% for o in event.owners if o.name %}{{ o.knd }}{% endfor %}", "Did you mean `kind`"),
+        ("{{ event.labels[event.reasn] }}", "Did you mean `reason`"),
         ("{{ event.labels.example.com }}", "Write a key with dots as"),
         ("{{ event.lastSeen.seconds }}", "event.lastSeen has no fields"),
-        ("{{ event.namespace_labels.team }}", "Did you mean namespaceLabels"),
+        ("{{ event.namespace_labels.team }}", "Did you mean `namespaceLabels`"),
         ("{{ event.provenance }}", "provenance is not known"),
-        ("{% if group.is_repeat %}again{% endif %}", "Did you mean isRepeat"),
+        ("{% if group.is_repeat %}again{% endif %}", "Did you mean `isRepeat`"),
         ("${event.reason}", "write {{ event.reason }}"),
         ({"{{ event.reason }}": 1}, "a key is not filled in"),
-        ("{{ evnt.message }}", "Did you mean event"),
+        ("{{ evnt.message }}", "Did you mean `event`"),
         ("{{ .Message }}", "template.v: unexpected"),
         ("{{ event.message | uper }}", "uper"),
         ("{% include 'sinks.yaml' %}", "cannot use `include`"),
@@ -100,7 +100,9 @@ def test_a_mistake_is_found_when_the_file_is_read(source, problem):
 
 def test_every_unknown_field_of_the_exporters_format_is_named():
     template = {"text": "{{ event.Reason }} on {{ event.InvolvedObject.Name }}"}
-    with pytest.raises(InvalidFile, match=r"Reason is not.* reason\? InvolvedObject is not known"):
+    with pytest.raises(
+        InvalidFile, match=r"Reason is not.* `reason`\? InvolvedObject is not known"
+    ):
         sink_of("stdout", {"format": "event-exporter", "template": template})
 
 

@@ -1,6 +1,5 @@
 """What receivers derive from an event: its labels, its time in a log, and a link to the page."""
 
-import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -9,6 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from kubetide.model.times import SECOND, to_datetime
+from kubetide.options.yaml_file import nearest
 from kubetide.sinks.receiver import EventVersion, SinkContext
 
 # A field such as `labels.team` reads a key of one of these maps. The value begins the label's name.
@@ -82,10 +82,8 @@ def check_labels(option: str, fields: Sequence[str], static: Mapping[str, str], 
     """Raises ValueError."""
     for field in fields:
         if field not in _FIELDS and not _KEY_OF_MAP.fullmatch(field):
-            near = difflib.get_close_matches(field, _FIELDS, 1)
-            known = f"{', '.join(_FIELDS)}, labels.KEY or namespace_labels.KEY"
-            hint = f"Did you mean {near[0]}?" if near else f"Use {known}"
-            raise ValueError(f"`{option}` has an unknown field, {field!r}. {hint}")
+            known = [*_FIELDS, *(f"{name}.KEY" for name in _MAPS)]
+            raise ValueError(f"`{option}` has an unknown field, {field!r}{nearest(field, known)}")
     for name, value in static.items():
         if not _LABEL_NAME.fullmatch(name):
             raise ValueError(f"`static_labels` has {name!r}: a name takes letters, digits and _")

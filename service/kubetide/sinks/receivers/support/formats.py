@@ -154,6 +154,12 @@ def _cut_plain(value: Any, levels: int) -> Any:
     return value[:256] if isinstance(value, str) else value
 
 
+def began_variables(began: int) -> dict[str, Any]:
+    """A template's `began` and `began_ms`, from a time in microseconds."""
+    text = times.to_datetime(began).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return {"began": text, "began_ms": began // 1000}
+
+
 class Shape:
     """Renders items as the options `format`, `de_dot`, `omit_object` and the template say."""
 
@@ -190,15 +196,12 @@ class Shape:
             event = version_plain(version, with_object=self.needs_object)
         if not self._template:
             return event
-        began = micros(version.event.first_seen)
-        text = times.to_datetime(began).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         variables = {
             "event": event,
             "group": event.get("group"),
             "link": link_to(version, self._context),
             "id": version.id,
-            "began": text,
-            "began_ms": began // 1000,
+            **began_variables(micros(version.event.first_seen)),
         }
         try:
             return self._template.render({**variables, **(more_variables or {})})

@@ -12,7 +12,7 @@ from kubetide.problems.problem import Problem
 from kubetide.problems.signals import NODE_CAUSES
 from kubetide.sinks.receiver import EventVersion, SinkContext, Update
 from kubetide.sinks.receivers.support.fields import link, workload_of
-from kubetide.sinks.receivers.support.formats import Shape
+from kubetide.sinks.receivers.support.formats import Shape, began_variables
 
 _Event: Any = GetMessageClass(v1.Event.DESCRIPTOR)
 _Problem: Any = GetMessageClass(v1.Problem.DESCRIPTOR)
@@ -61,13 +61,11 @@ def link_to_story(problems: Sequence[Problem], context: SinkContext) -> str:
 def render(shape: Shape, update: Update, context: SinkContext) -> Any:
     """Fills in the shape's template from the update's first problem. Raises TemplateFailed."""
     problem = update.problems[0]
-    began = times.to_datetime(problem.began).isoformat(timespec="milliseconds")
     variables = {
         "problem": problem_plain(problem),
         "phase": update.phase,
         "link": link_to_story(update.problems, context),
         "id": problem.id,
-        "began": began.replace("+00:00", "Z"),
-        "began_ms": problem.began // 1000,
+        **began_variables(problem.began),
     }
     return shape.plain(EventVersion(lead_event(problem)), variables)

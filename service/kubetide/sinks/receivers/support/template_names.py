@@ -3,7 +3,6 @@
 A name that does not exist prints as nothing, so a misspelling would go unnoticed in production.
 """
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
@@ -12,6 +11,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from kubetide.api.kubetide.v1 import Event, Problem
 from kubetide.codec import protojson
+from kubetide.options.yaml_file import nearest
 
 Fields: TypeAlias = Mapping[str, "Fields"]
 """A value's fields by name, each with its own. Text and numbers have none."""
@@ -139,13 +139,9 @@ def unknown_fields(pieces: Iterable[str], variables: Fields) -> Iterator[str]:
             yield from _unknown_in(code, scopes[-1])
 
 
-def unknown_name(name: str, known: Iterable[str], within: str = "") -> str:
-    """A sentence that suggests the nearest known name, or else lists them all."""
-    by_lower_case = {each.lower(): each for each in known}
-    if near := difflib.get_close_matches(name.lower(), by_lower_case, 1):
-        return f"{name} is not known here. Did you mean {by_lower_case[near[0]]}?"
-    choices = ", ".join(by_lower_case.values())
-    return f"{name} is not known here. {f'{within} has' if within else 'There are'} {choices}."
+def unknown_name(name: str, known: Iterable[str]) -> str:
+    text = f"{name} is not known here{nearest(name, known)}"
+    return text if text.endswith("?") else f"{text}."
 
 
 class _UnknownField(Exception):
@@ -195,7 +191,7 @@ def _follow(path: re.Match[str], scope: _Scope, is_call: bool = False) -> Fields
         elif _ITEM in fields:
             raise _UnknownField(f"{walked} is a list, so write {walked}[0].{name}, or a loop.")
         elif fields:
-            raise _UnknownField(unknown_name(name, fields, walked))
+            raise _UnknownField(unknown_name(name, fields))
         else:
             advice = ' Write a key with dots as labels["example.com/team"].' * is_map_value
             raise _UnknownField(f"{walked} has no fields, so {name} is not known here.{advice}")
