@@ -253,7 +253,7 @@ COMMENTS = {
     'kubetide.v1.SinkStatus.failures': 'Tries that failed since the server started.',
     'kubetide.v1.SinkStatus.last_delivery': 'When it last delivered. Unset if never.',
     'kubetide.v1.SinkStatus.error': 'Why its last try failed, for people. Empty once one succeeds.',
-    'kubetide.v1.SinkStatus.held': "Versions that are held for a group's message or a digest.",
+    'kubetide.v1.SinkStatus.held': "What is being held back: versions for a group's message, a digest or an archive's next file,\nor problems that are waiting for their first message.",
     'kubetide.v1.SourceStatus': 'The health of one watch or, on a hub, of one partition.',
     'kubetide.v1.SourceStatus.namespace': 'The namespace watched, or empty for all.',
     'kubetide.v1.SourceStatus.state': 'What it is doing.',

@@ -1585,7 +1585,8 @@ type SinkStatus struct {
 	LastDelivery *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=last_delivery,json=lastDelivery,proto3" json:"last_delivery,omitempty"`
 	// Why its last try failed, for people. Empty once one succeeds.
 	Error string `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
-	// Versions that are held for a group's message or a digest.
+	// What is being held back: versions for a group's message, a digest or an archive's next file,
+	// or problems that are waiting for their first message.
 	Held          int64 `protobuf:"varint,10,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -101,7 +101,7 @@ class Buffer(Protocol):
         """For how many seconds the oldest item that is due has been waiting."""
 
     def held_versions(self) -> int:
-        """How many versions are held for a group's message or a digest."""
+        """How many versions, or in a sink of problems how many problems, wait for a message."""
 
     def close(self) -> None:
         """Frees what it holds. Only `resume_point`, `lag` and `held_versions` work afterwards."""

@@ -1605,7 +1605,8 @@ class SinkStatus(betterproto2.Message):
 
     held: "int" = betterproto2.field(10, betterproto2.TYPE_INT64)
     """
-    Versions that are held for a group's message or a digest.
+    What is being held back: versions for a group's message, a digest or an archive's next file,
+    or problems that are waiting for their first message.
     """
 
 
