@@ -60,6 +60,14 @@ _KUBERNETES_NAMES = {
 }
 
 
+class OverLimit(ValueError):
+    """The expression may be valid, but it is too long or too costly to be accepted."""
+
+
+class _CostlyNode(InvalidNode):
+    pass
+
+
 class Verdict(IntEnum):
     NO_MATCH = 0
     MATCH = 1
@@ -121,7 +129,7 @@ def _environment() -> Any:
 def compile_expression(text: str) -> Expression:
     """Raises ValueError with the cause, and where in the text it is."""
     if len(text) > MAX_LENGTH:
-        raise ValueError(f"it has {len(text):,} characters, and the limit is {MAX_LENGTH:,}")
+        raise OverLimit(f"it has {len(text):,} characters, and the limit is {MAX_LENGTH:,}")
     syntax = Syntax(compile_program(text, disable_check=True).serialize())
     nodes = syntax.nodes()
     macros = [node for node in nodes if node.HasField("loop")]
@@ -142,7 +150,8 @@ def compile_expression(text: str) -> Expression:
             _check_pattern(node)
     except InvalidNode as error:
         before = text[: syntax.offset_of(error.node)].split("\n")
-        raise ValueError(f"{_location(len(before), len(before[-1]) + 1)}: {error}") from None
+        failure = OverLimit if isinstance(error, _CostlyNode) else ValueError
+        raise failure(f"{_location(len(before), len(before[-1]) + 1)}: {error}") from None
     if (result := program.return_type().name().lower()) != "bool":
         raise ValueError(f"{_location(1, 1)}: it gives {result}, not bool. Compare it, as with ==")
     quick_up_to = 0 if macros or patterns else _QUICK_WORK // len(text)
@@ -174,7 +183,7 @@ def _reads_object(nodes: list[Any]) -> bool:
 
 def _check_count(nodes: list[Any], limit: int, what: str) -> None:
     if len(nodes) > limit:
-        raise InvalidNode(nodes[limit], f"it costs too much: it has over {limit} {what}")
+        raise _CostlyNode(nodes[limit], f"it costs too much: it has over {limit} {what}")
 
 
 def _check_literal(node: Any) -> None:
@@ -212,7 +221,7 @@ def _check_pattern(node: Any) -> None:
         raise InvalidNode(node, "a regular expression must be a string in quotes")
     pattern = node.constant.text
     if _UNICODE_CLASS.search(pattern):
-        raise InvalidNode(node, r"it costs too much: \p classes take milliseconds to compile")
+        raise _CostlyNode(node, r"it costs too much: \p classes take milliseconds to compile")
     # RE2 expands counted repeats when it compiles, which can take seconds. So only the syntax is
     # checked here, and `expression_worker.can_compile` tries the real pattern.
     without_counts = _COUNTED_REPEAT.sub("{1}", pattern)

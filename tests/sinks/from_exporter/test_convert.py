@@ -343,3 +343,17 @@ def test_each_event_goes_where_the_exporter_sent_it(route):
         included = [sink for sink in sinks if not sink.include or passes(sink.include, event)]
         chosen = {sink.name for sink in included if not passes(sink.exclude, event)}
         assert chosen == exporter_sends_to(route, fields), (fields, text)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "note"),
+    [
+        ("the limit is (5", "is not a regular expression"),
+        (r"\pL+", "costs too much"),
+        ("a." * 600, "the limit is 1,024"),
+    ],
+)
+def test_an_invalid_pattern_is_told_from_one_that_is_over_a_limit(pattern, note):
+    notes = " ".join(one_receiver({"stdout": {}}, {"message": pattern}).notes)
+    assert note in notes
+    assert ("never matched" in notes) == (note == "is not a regular expression")

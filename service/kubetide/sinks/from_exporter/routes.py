@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from kubetide.filters.expressions import MAX_LENGTH, compile_expression
+from kubetide.filters.expressions import MAX_LENGTH, OverLimit, compile_expression
 from kubetide.filters.selector import MAX_EXPRESSIONS
 from kubetide.sinks.from_exporter.go.values import LABELS_CAVEAT
 from kubetide.sinks.from_exporter.settings import CannotConvert, Section
@@ -203,9 +203,11 @@ def _condition(rule: Section, key: str, subject: str, pattern: str) -> _Conditio
 def _is_regular_expression(pattern: str) -> bool:
     try:
         compile_expression(f"''.matches({_quoted(pattern)})")
-    except ValueError as error:
-        # A valid pattern that is over a limit is reported when the whole sink is validated.
-        return bool(re.search("costs too much|the limit is", str(error)))
+    except OverLimit:
+        # That is reported when the whole sink is validated.
+        return True
+    except ValueError:
+        return False
     return True
 
 
