@@ -222,6 +222,18 @@ def test_the_published_schema_is_current():
     assert published == schema_text() + "\n", "run: make generate"
 
 
+def test_the_schema_writes_defaults_as_a_person_would():
+    definitions = json.loads(schema_text())["$defs"]
+    for options, key, default in (
+        ("Grouping", "wait", "30s"),
+        ("Grouping", "repeat", "30m"),
+        ("ProblemTiming", "repeat", "4h"),
+        ("ArchiveOptions", "every", "1h"),
+        ("FileOptions", "max_size", "100MB"),
+    ):
+        assert definitions[options]["properties"][key]["default"] == default
+
+
 def test_the_manuals_examples_pass_both_the_check_and_the_schema():
     schema = json.loads(schema_text())
     jsonschema.Draft202012Validator.check_schema(schema)

@@ -15,6 +15,10 @@ _CUSTOM: dict[type, _Schema] = {
     Duration: {"type": "string", "pattern": f"^{DURATION_PATTERN}$"},
     Size: {"type": ["string", "integer"], "examples": ["100MB", "1GiB"]},
 }
+_UNITS: dict[type, dict[str, int]] = {
+    Duration: {"d": 86_400, "h": 3600, "m": 60, "s": 1},
+    Size: {"GB": 10**9, "MB": 10**6, "KB": 10**3, "B": 1},
+}
 # Lengths are left to `kubetide sinks check`, and a title would only repeat a definition's name.
 _LEFT_OUT = ("title", "minLength", "minItems", "maxItems")
 
@@ -45,6 +49,13 @@ def _adapted(generated: _Schema) -> _Schema:
     if schema.get("type") == "array":
         schema = {"anyOf": [schema, schema.get("items", {})]}
     if default not in (None, "", (), [], {}):
-        is_duration = schema == _CUSTOM[Duration]
-        schema["default"] = f"{default:g}s" if is_duration else default
+        schema["default"] = _as_typed(default, schema)
     return schema
+
+
+def _as_typed(default: Any, schema: _Schema) -> Any:
+    """A duration or a size gets the largest unit in which it is whole, as in `4h` and `100MB`."""
+    for kind, units in _UNITS.items():
+        if schema.items() >= _CUSTOM[kind].items():
+            return next(f"{default // n}{unit}" for unit, n in units.items() if not default % n)
+    return default
