@@ -88,11 +88,16 @@ def record(cluster: ControlPlane, since: int, start: float) -> list[Json]:
         event["metadata"].pop("managedFields", None)
         if instance := event.get("reportingInstance"):
             event["reportingInstance"] = instance.replace(socket.gethostname(), "control-plane")
+        if event["reason"] in recorded.DEATHS:
+            label_as_made_up(event)
         made_up = MADE_UP_LABEL in event["metadata"].get("labels", {})
-        made_up |= event["reason"] in recorded.DEATHS
         at = round(time.monotonic() - start, 2)
         entries.append({"at": at, "made_up": made_up, "object": event})
     return entries
+
+
+def label_as_made_up(event: Json) -> None:
+    event["metadata"].setdefault("labels", {})[MADE_UP_LABEL] = "true"
 
 
 def with_rollback(entries: list[Json]) -> list[Json]:
@@ -116,6 +121,7 @@ def with_rollback(entries: list[Json]) -> list[Json]:
     }
     event["message"] = event["message"].replace(f"{high} to {low}", f"{low} to {high}")
     event["firstTimestamp"] = event["lastTimestamp"] = stamp
+    label_as_made_up(event)
     index, rollback = entries.index(first), {"at": first["at"], "made_up": True, "object": event}
     return [*entries[:index], rollback, *entries[index:]]
 

@@ -119,7 +119,9 @@ def test_the_demo_plays_at_present_day_times_and_says_where_to_connect(demo):
     for event in demo.call("ListEvents", page_size=1000).events:
         labels = as_dict(event.object)["metadata"].get("labels", {})
         is_played = event.reporter in ("kubelet", "node-controller")
-        assert ("kubetide.dev/made-up" in labels) == is_played
+        is_death = event.reason in ("OOMKilled", "ContainerFailed")
+        is_rollback = event.regarding.name == "cart" and "from 64Mi to 512Mi" in event.message
+        assert ("kubetide.dev/made-up" in labels) == (is_played or is_death or is_rollback)
 
 
 def test_a_demo_never_mixes_with_a_cluster(demo, tmp_path):
