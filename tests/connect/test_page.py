@@ -1,13 +1,21 @@
 """`kubetide ui`: the page, through a kubeconfig's connection."""
 
+import asyncio
 import os
 import re
 import signal
+import socket
 import subprocess
 
 import pytest
 import urllib3
 
+from kubetide.apiserver.connection import connect
+from kubetide.apiserver.credentials import Credentials
+from kubetide.connect.cluster import ClusterAccess, Port
+from kubetide.connect.page import serve_page
+from kubetide.connect.release import ReleaseName, find_release
+from kubetide.connect.sign_in import ReaderTokens
 from tests.connect.helpers import BOTH_ROLES, KEPT, of
 from tests.http.page.browser import chromium
 from tests.support.server import KUBETIDE
@@ -41,6 +49,23 @@ def test_the_page_is_signed_in_for_whoever_has_its_address_and_nobody_else(
             refused = http.request("GET", url, headers=headers)
             assert refused.status == 403
             assert secret.encode() not in refused.data
+
+
+async def test_a_lost_right_to_the_readers_token_is_not_called_an_ended_sign_in(
+    contexts, release, person
+):
+    kubeconfig = contexts(prod=of(person.bound_to("kubetide-connect")))
+    async with connect(Credentials(kubeconfig)) as server:
+        tokens = ReaderTokens(server, ReleaseName(), await find_release(server, ReleaseName()))
+        no_port = Port(route_to=None, pods=None)
+        access = ClusterAccess(no_port, no_port, tokens, namespaces=[])
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            async with serve_page(access, listener) as page:
+                answer = await asyncio.to_thread(urllib3.request, "GET", f"{page}v1/events")
+    assert (answer.status, answer.json()["status"]) == (403, "PERMISSION_DENIED")
+    assert answer.json()["message"].startswith(
+        "you may not sign in as kubetide-reader, which needs"
+    )
 
 
 def test_the_browser_is_handed_a_private_file_and_the_page_needs_no_release(

@@ -123,6 +123,14 @@ async def test_with_a_release_each_failure_gets_its_own_advice(
             tab.page.route("**/v1/**", lambda route: route.fulfill(status=401, json=refusal))
             expect(tab.placeholder).to_contain_text(SIGNED_OUT)
             expect(tab.placeholder.locator("input")).to_have_count(0)
+
+            message = "you may not sign in as kubetide-reader, which needs `create`"
+            denial = {"status": "PERMISSION_DENIED", "message": message}
+            tab.page.route("**/v1/**", lambda route: route.fulfill(status=403, json=denial))
+            tab.button("Try again").click()
+            expect(tab.placeholder).to_contain_text("You may no longer sign in to this release")
+            expect(tab.placeholder).to_contain_text(message)
+            expect(tab.placeholder.locator("input")).to_have_count(0)
             assert tab.problems == old.problems == []
 
     await through_relay(cluster, contexts, person.bound_to(*BOTH_ROLES), steps)

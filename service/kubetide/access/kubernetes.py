@@ -20,6 +20,7 @@ from kubetide.access.guard import Verb, current_call
 from kubetide.access.reviews import Reviews, Throttled, Unreachable
 from kubetide.access.rights import Right
 from kubetide.apiserver.connection import ApiError, ApiServer
+from kubetide.model import phrases
 from kubetide.model.errors import PermissionDenied, StatusError, Unauthenticated, Unavailable
 from kubetide.model.record import Tenant
 
@@ -345,9 +346,7 @@ class KubernetesGuard:
             # The cause names the API server and our account, and the caller may be anyone.
             advice = "kubetide's log has the cause"
             if is_outage:
-                raise Unreachable(
-                    f"the API server could not be asked about access; {advice}"
-                ) from None
+                raise Unreachable(f"{phrases.ACCESS_NOT_ASKED} about access; {advice}") from None
             raise Unavailable(f"the API server refused to check access; {advice}") from None
 
     def _warn(self, cause: str) -> None:

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 from cachetools import LRUCache, TLRUCache, TTLCache
 
 from kubetide.access.fairness import CallerPath, FairQueue, RateLimit
+from kubetide.model import phrases
 from kubetide.model.errors import Unavailable
 
 # A stream is checked every 15 s at most, a check may take WAIT_SECONDS, and the API server itself
@@ -133,4 +134,4 @@ class Reviews(Generic[_Accepted]):
 
 
 def too_slow() -> Unreachable:
-    return Unreachable(f"access could not be checked within {WAIT_SECONDS:.0f} s")
+    return Unreachable(f"{phrases.ACCESS_NOT_CHECKED} within {WAIT_SECONDS:.0f} s")

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from kubetide.access.guard import Verb
 from kubetide.filters.clusters import FLEET_GROUP
+from kubetide.model import phrases
 from kubetide.model.errors import PermissionDenied
 from kubetide.model.record import Tenant
 
@@ -48,7 +49,9 @@ class Right(NamedTuple):
         missing += f' named "{self.cluster}"' if self.cluster else ""
         missing += f' in API group "{self.group}"'
         missing += (
-            f' in the namespace "{self.namespace}"' if self.namespace else " at the cluster scope"
+            f' in the namespace "{self.namespace}"'
+            if self.namespace
+            else f" {phrases.AT_CLUSTER_SCOPE}"
         )
         unnamed = ["clusters"] if self.group and not self.cluster else []
         unnamed += [] if self.namespace else ["namespaces"]

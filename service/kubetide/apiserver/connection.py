@@ -16,6 +16,7 @@ from kubetide import __version__
 from kubetide.apiserver.credentials import Access, Credentials, Resolver
 from kubetide.apiserver.documents import CredentialsError
 from kubetide.apiserver.transport import NETWORK_ERRORS, Transport, describe
+from kubetide.model import phrases
 from kubetide.model.errors import StartupError
 from kubetide.runtime.tasks import parse_retry_after
 
@@ -55,7 +56,7 @@ def error_of(status: Status) -> ApiError:
     message = " ".join(status.message.split())[:500]
     wait = status.details.retry_after_seconds if status.details else 0
     return ApiError(
-        f"the API server answered {status.code}: {message}",
+        f"{phrases.API_SERVER_ANSWERED} {status.code}: {message}",
         status.code,
         min(max(wait, 0), _MAX_RETRY_AFTER),
     )
@@ -154,9 +155,9 @@ class ApiServer:
                     raise await _error_from(response, access.authorization)
                 yield response
         except aiohttp.SocketTimeoutError:
-            raise ApiError(f"the API server sent nothing for {silence:.0f} s") from None
+            raise ApiError(f"{phrases.API_SERVER_SENT_NOTHING} for {silence:.0f} s") from None
         except NETWORK_ERRORS as error:
-            raise ApiError(f"cannot reach the API server: {describe(error)}") from None
+            raise ApiError(f"{phrases.API_SERVER_UNREACHABLE}: {describe(error)}") from None
         finally:
             client.calls -= 1
             await self._close_if_unused(client)
@@ -174,9 +175,9 @@ class ApiServer:
                 )
         except aiohttp.WSServerHandshakeError as error:
             self._rejected |= error.status == 401
-            raise ApiError(f"the API server answered {error.status}", error.status) from None
+            raise ApiError(f"{phrases.API_SERVER_ANSWERED} {error.status}", error.status) from None
         except NETWORK_ERRORS as error:
-            raise ApiError(f"cannot reach the API server: {describe(error)}") from None
+            raise ApiError(f"{phrases.API_SERVER_UNREACHABLE}: {describe(error)}") from None
 
     @property
     def impersonates(self) -> bool:
@@ -204,7 +205,7 @@ class ApiServer:
         if not self._renewal or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew(), name="renew credentials")
         if failure := await asyncio.shield(self._renewal):
-            raise ApiError(f"cannot renew the credentials: {failure}")
+            raise ApiError(f"{phrases.CREDENTIALS_NOT_RENEWED}: {failure}")
 
     async def _renew(self) -> str | None:
         """Returns None, or the reason if it failed and the old credentials no longer work."""

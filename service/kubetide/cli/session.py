@@ -17,6 +17,7 @@ from kubetide.cli.options.selection import EventSelection, Fields, with_flag_nam
 from kubetide.cli.options.target import Target
 from kubetide.cli.output.terminal import sanitise
 from kubetide.client import Client, ClientError, EventFilter
+from kubetide.model import phrases
 from kubetide.model.errors import StartupError
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def _advice(error: ClientError, target: Target) -> str:
         return "Give --token-file, --token-command or KUBETIDE_TOKEN."
     if error.code == "PERMISSION_DENIED":
         # A refusal that names a namespace was of one that the user gave already.
-        is_of_all = "at the cluster scope" in error.message
+        is_of_all = phrases.AT_CLUSTER_SCOPE in error.message
         return "Use -n to select namespaces that you may read." if is_of_all else ""
     if error.message.startswith("the certificate"):
         return "Check --ca-file and --tls-server-name."

@@ -31,6 +31,7 @@ from kubetide.server.listeners import address_of, serve_http
 _MAX_CONNECTIONS = 256
 # A server ends a query after 10 seconds, and sends a heartbeat on an idle stream every 5.
 _TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
+_REFUSALS = {each.code: each for each in (Unauthenticated, PermissionDenied)}
 _FORWARDED_HEADERS = ("Content-Type", "Content-Disposition", "Date", "Retry-After")
 # The page's code comes from this program. These stop a pod's response from running in its origin.
 _HEADERS = {
@@ -76,8 +77,7 @@ class _Relay:
                 answer.close()
                 answer = await self._ask_each(url, await self._tokens(token))
         except ClientError as error:
-            failure = Unauthenticated if error.code == "UNAUTHENTICATED" else Unavailable
-            return _error_response(failure(error.message))
+            return _error_response(_REFUSALS.get(error.code, Unavailable)(error.message))
         async with answer:
             passed = {
                 name: answer.headers[name] for name in _FORWARDED_HEADERS if name in answer.headers

@@ -17,6 +17,7 @@ import platformdirs
 from kubetide.apiserver.connection import ApiError, ApiServer
 from kubetide.client import ClientError
 from kubetide.connect.release import Release, ReleaseName, ReleaseUnusable, call_api
+from kubetide.model import phrases
 
 # The shortest token lifetime that Kubernetes allows.
 _TOKEN_SECONDS = 600
@@ -76,6 +77,11 @@ class _TokenRequest(msgspec.Struct):
 
 class ReaderTokens:
     def __init__(self, server: ApiServer, name: ReleaseName, release: Release) -> None:
+        self.missing_right = (
+            f"{phrases.READER_DENIED} {release.reader}, which needs `create` on its "
+            f"serviceaccounts/token in {name.namespace} (the Role {release.reader}-token)"
+        )
+        """What a 403 for a token means."""
         self._server = server
         self._path = f"{name.path}/serviceaccounts/{release.reader}/token"
         self._audiences = [release.audience] if release.audience else []
@@ -94,12 +100,14 @@ class ReaderTokens:
                 try:
                     await self.renew()
                 except ApiError as error:
+                    if error.status == 403:
+                        raise ClientError("PERMISSION_DENIED", self.missing_right) from None
                     raise _renewal_error(error) from None
             return self._token
 
 
 def _renewal_error(error: ApiError) -> ClientError:
-    code = "UNAUTHENTICATED" if error.status in (401, 403) else "UNAVAILABLE"
+    code = "UNAUTHENTICATED" if error.status == 401 else "UNAVAILABLE"
     return ClientError(code, f"cannot renew the token: {error}")
 
 
@@ -119,10 +127,7 @@ async def sign_in(
             if error.status not in (403, 404):
                 raise
             if error.status == 403:
-                why_not_reader = (
-                    f"you may not sign in as {release.reader}, which needs `create` on its "
-                    f"serviceaccounts/token in {name.namespace} (the Role {release.reader}-token)"
-                )
+                why_not_reader = reader.missing_right
     if obstacle := await _obstacle_to_own_token(server, name, release, console, why_not_reader):
         raise ReleaseUnusable(f"{why_not_reader}, and {obstacle}")
 

@@ -12,9 +12,9 @@ import msgspec
 from aiohttp import web
 from betterproto2.casing import camel_case
 
-from kubetide.filters import kinds, suggestions
+from kubetide.filters import clusters, kinds, suggestions
 from kubetide.http.errors import error_response, kubetide_error
-from kubetide.model import cluster_states, recorded, workloads
+from kubetide.model import cluster_states, phrases, recorded, workloads
 from kubetide.model.errors import DeadlineExceeded, StatusError
 from kubetide.runtime.fair_shares import Caller, FairLock, Slots
 
@@ -38,6 +38,11 @@ def rules_module(relay: Relay | None = None) -> bytes:
     constants = {
         "RELAY": relay,
         "WRONG_ADDRESS": WRONG_ADDRESS,
+        "NO_ACCESS_CHECK": phrases.NO_ACCESS_CHECK,
+        "API_SERVER_DOWN": phrases.API_SERVER_DOWN,
+        "SIGNED_OUT": phrases.SIGNED_OUT,
+        "READER_DENIED": phrases.READER_DENIED,
+        "FLEET_GROUP": clusters.FLEET_GROUP,
         "KINDS": kinds.KINDS,
         "CONTROLLERS": sorted(kinds.CONTROLLERS),
         "INTERMEDIATE_OWNERS": workloads.INTERMEDIATE_OWNERS,

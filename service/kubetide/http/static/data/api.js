@@ -1,7 +1,14 @@
 // Calls to the REST API, and the user's token. Paths are relative, so the page also works behind a
 // path prefix.
 
-import { RELAY, WRONG_ADDRESS } from "../../page/rules.js";
+import {
+  API_SERVER_DOWN,
+  NO_ACCESS_CHECK,
+  READER_DENIED,
+  RELAY,
+  SIGNED_OUT,
+  WRONG_ADDRESS,
+} from "../../page/rules.js";
 import { SECOND } from "./format.js";
 
 // The server ends a query after 10 seconds, and sends a heartbeat on an idle stream every 5.
@@ -11,15 +18,11 @@ const SILENCE_TIMEOUT = 20 * SECOND;
 const TOLERATED_SKEW = 3 * SECOND;
 const RETRYABLE = new Set(["UNAVAILABLE", "RESOURCE_EXHAUSTED", "UNREACHABLE"]);
 
-// The API has no field for these causes, so they are recognised by the wording of messages.
-// From access/kubernetes.py and access/reviews.py: the server cannot check the user's rights.
-const NO_ACCESS_CHECK = /API server could not be asked|access could not be checked/;
-// From apiserver/connection.py: a call of `kubetide ui` itself to the API server has failed.
-const API_SERVER_SILENT = /cannot reach the API server|API server (sent nothing|answered 50[234])/;
-const SIGN_IN_REFUSED = /API server answered 401|cannot renew the credentials/;
+// The API has no field for some causes, so they are recognised by the phrases of model/phrases.py.
+const hasAny = (message, phrases) => phrases.some((phrase) => message.includes(phrase));
 
 /** Whether a failure of `kubetide ui` to call the API server means that the user must sign in. */
-export const meansSignedOut = (message = "") => SIGN_IN_REFUSED.test(message);
+export const meansSignedOut = (message = "") => hasAny(message, SIGNED_OUT);
 
 // Servers behind different prefixes of one host must not be sent each other's tokens.
 const TOKEN_KEY = `kubetide-token:${location.pathname}`;
@@ -44,13 +47,14 @@ export const whenSignedOut = (listener) => (onSignedOut = listener);
 export const now = () => Date.now() + skew;
 
 /**
- * `status` is the name of a gRPC status. It is UNREACHABLE if no answer came from kubetide, and
- * OLD_ADDRESS if the answer came from a later run of `kubetide ui` than served this page.
+ * `status` is the name of a gRPC status. It is UNREACHABLE if no answer came from kubetide,
+ * OLD_ADDRESS if the answer came from a later run of `kubetide ui` than served this page, and
+ * READER_DENIED if `kubetide ui` may no longer get a token of the release's reader account.
  */
 export class ApiError extends Error {
   constructor({ status, message }) {
     super(message);
-    this.status = message === WRONG_ADDRESS ? "OLD_ADDRESS" : status;
+    this.status = relayStatus(message) ?? status;
     this.isRetryable = RETRYABLE.has(status);
     const cause = causeOf(status, message);
     /** Under `kubetide ui`, the kubeconfig's credentials no longer work. No token can be typed. */
@@ -60,14 +64,20 @@ export class ApiError extends Error {
   }
 }
 
+/** For the two refusals that come from `kubetide ui` itself. Null for any other error. */
+function relayStatus(message) {
+  if (message === WRONG_ADDRESS) return "OLD_ADDRESS";
+  return message.startsWith(READER_DENIED) ? "READER_DENIED" : null;
+}
+
 /** Returns "signed out", "API server down", or null for any other cause. */
 function causeOf(status, message) {
   if (status === "UNAUTHENTICATED") return RELAY ? "signed out" : null;
   if (status !== "UNAVAILABLE") return null;
-  if (NO_ACCESS_CHECK.test(message)) return "API server down";
+  if (hasAny(message, NO_ACCESS_CHECK)) return "API server down";
   if (!RELAY) return null;
   if (meansSignedOut(message)) return "signed out";
-  return API_SERVER_SILENT.test(message) ? "API server down" : null;
+  return hasAny(message, API_SERVER_DOWN) ? "API server down" : null;
 }
 
 const unreachable = (message) => new ApiError({ status: "UNREACHABLE", message });
@@ -171,7 +181,7 @@ async function request(path, parameters, signal, options = {}) {
 /** The signal's reason if the caller aborted, and otherwise an ApiError. */
 function toApiError(error, signal) {
   if (signal.aborted) return signal.reason;
-  if (error.status === "UNAUTHENTICATED") onSignedOut(error);
+  if (["UNAUTHENTICATED", "READER_DENIED"].includes(error.status)) onSignedOut(error);
   if (error instanceof ApiError) return error;
   if (error instanceof SyntaxError) return unreachable("the answer was not JSON");
   return unreachable(

@@ -1,6 +1,6 @@
 // A hub's clusters, as its status gives them: how each is doing, and which a view is about.
 
-import { UNHEALTHY_STATES } from "../../page/rules.js";
+import { FLEET_GROUP, UNHEALTHY_STATES } from "../../page/rules.js";
 import { EXCLUDE, valuesOf } from "./view.js";
 
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
@@ -20,7 +20,7 @@ export const stateOf = (cluster) => STATES.find(({ flag }) => !flag || cluster[f
 export const isHub = (status) => status?.origin === "ORIGIN_KAFKA";
 
 export const isClusterDenied = (error) =>
-  error.status === "PERMISSION_DENIED" && error.message.includes("fleet.kubetide.dev");
+  error.status === "PERMISSION_DENIED" && error.message.includes(FLEET_GROUP);
 
 /** The server has lost contact with its own source. On a hub, every cluster then looks silent. */
 export const isSourceStale = (status) => Boolean(status?.sources?.some((source) => source.stale));

@@ -148,7 +148,8 @@ function blocked({ error, status }, view, restart) {
   const clear = view.filters.length && action("Clear filters", () => clearFilters());
   const advice = relayAdvice(error);
   if (advice) {
-    const details = error.isSignInOver ? [cause(error), actions(retry)] : [];
+    const canRecover = error.isSignInOver || error.status === "READER_DENIED";
+    const details = canRecover ? [cause(error), actions(retry)] : [];
     return [heading(advice.title), paragraph(advice.text), ...details];
   }
   const unknown = RELAY === "release" && UNKNOWN_PARAMETER.exec(error.message)?.[1];

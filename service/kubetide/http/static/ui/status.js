@@ -24,6 +24,10 @@ const SIGN_IN_OVER = {
   title: "Your sign-in to the cluster has ended",
   text: "Sign in again as you do for kubectl. If the page does not recover, restart kubetide ui.",
 };
+const RIGHT_LOST = {
+  title: "You may no longer sign in to this release",
+  text: "Ask for the right below, or restart kubetide ui, which then looks for another way to read.",
+};
 const OLD_ADDRESS = {
   title: "This tab is from an earlier run of kubetide ui",
   text: "Each run has an address of its own. Open the one that it printed last.",
@@ -36,6 +40,7 @@ const RELAY_STOPPED = {
 /** The advice for a failure of `kubetide ui` itself, or null for any other. */
 export function relayAdvice(error) {
   if (error.isSignInOver) return SIGN_IN_OVER;
+  if (error.status === "READER_DENIED") return RIGHT_LOST;
   if (error.status === "OLD_ADDRESS") return OLD_ADDRESS;
   return RELAY && error.status === "UNREACHABLE" ? RELAY_STOPPED : null;
 }
