@@ -30,7 +30,7 @@ class Connection:
 @dataclass(frozen=True)
 class Connections:
     target: Target
-    shared: Reader | None = None
+    shared: "Reader | None" = None
     """A server's client, or a dump, is opened once. Any other target is opened for each call."""
 
     def open(
