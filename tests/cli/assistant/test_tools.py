@@ -255,7 +255,8 @@ async def test_each_call_loads_only_what_it_selects_from_an_archive(monkeypatch)
         for tool in TOOLS:
             await assistant.ask(tool, workload="*", namespace=namespace, **window)
         await assistant.ask("list_problems", only_new=True, **window)
-    assert loaded.pop().since == loaded[0].since - timedelta(days=8)
+    for_new = loaded.pop()
+    assert (for_new.since, for_new.look_back) == (loaded[0].since, timedelta(days=8))
     assert archived["events"] == exported["events"]
     assert [each.include[0]["namespaces"] for each in loaded] == [[namespace]] * 5
 
