@@ -57,10 +57,12 @@ _decode_numbers = msgspec.msgpack.Decoder(list[Any]).decode
 # A chunk is stored only until the next seal, so speed matters more than size.
 _compress = zstandard.ZstdCompressor(level=-1).compress
 _decompress = zstandard.ZstdDecompressor().decompress
-_compress_columns = zstandard.ZstdCompressor(level=6).compress
-# Level 6 would save 10 bytes a version, and take three times as long. Level 2 would exceed the
-# benchmark's target for a version's size.
-_FRAMES_LEVEL = 3
+# Level 6 for the columns and level 3 for the frames would together save 2 bytes a version, and
+# take half as long again.
+_compress_columns = zstandard.ZstdCompressor(level=4).compress
+_FRAMES_COMPRESSION = zstandard.ZstdCompressionParameters(
+    strategy=zstandard.STRATEGY_FAST, window_log=20, hash_log=15, min_match=7
+)
 
 Tombstones = dict[int, tuple[int, int]]
 """For a row's revision, the epoch and revision of the version that replaced it."""
@@ -163,7 +165,9 @@ def encode_body(rows: Columns) -> tuple[bytes, bytes]:
     columns = _encode(
         {_STORED_NAMES.get(name, name): _encode(part) for name, part in parts.items()}
     )
-    compressor = zstandard.ZstdCompressor(_FRAMES_LEVEL, dict_data=_as_dictionary(columns))
+    compressor = zstandard.ZstdCompressor(
+        dict_data=_as_dictionary(columns), compression_params=_FRAMES_COMPRESSION
+    )
     frames = compressor.compress(b"".join(rows.frames(range(len(end_time)))))
     return checksummed(_compress_columns(columns)), checksummed(frames)
 
