@@ -131,6 +131,19 @@ def test_whatever_departs_from_the_usual_shape_is_kept(read, change):
     assert as_dict(parsed(record.frame).object) == PULLED | change
 
 
+@pytest.mark.parametrize(
+    ("managed", "is_placed"),
+    [([{"time": NOON}], True), ([], False), (None, False), ("odd", False), ([{"time": 1}], False)],
+    ids=str,
+)
+def test_managed_fields_of_any_shape_are_read_as_the_general_path_reads_them(managed, is_placed):
+    metadata = PULLED["metadata"] | {"managedFields": managed}
+    event = PULLED | {"metadata": metadata, "lastTimestamp": "2026-03-01T13:00:00Z"}
+    (record,) = watched(event).records(Converter())
+    assert record == Converter().convert(event)
+    assert bool(record.placed_at) == is_placed
+
+
 @pytest.mark.parametrize("size", [253, 254, 600])
 def test_a_text_that_is_longer_than_any_name_gives_betterprotos_bytes_too(size):
     event = PULLED | {"involvedObject": {"kind": "Pod", "name": "x" * size}}

@@ -13,12 +13,7 @@ from kubetide.codec import wire
 # The API server leaves these out when they are empty, so empty can stand for absent.
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _Count = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
-
-
-class Managed(msgspec.Struct, gc=False):
-    """An entry of managedFields, which are not kept, so it may have any other field."""
-
-    time: str | None = None
+_NULL = msgspec.Raw(b"null")
 
 
 class _Part(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
@@ -31,7 +26,8 @@ class _Metadata(_Part):
     uid: _Text
     resource_version: _Text
     creation_timestamp: _Text
-    managed_fields: list[Managed] | None = None
+    managed_fields: msgspec.Raw = _NULL
+    """They are not kept, and seldom needed, so they stay unparsed."""
 
 
 class _Reference(_Part):

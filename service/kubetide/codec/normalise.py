@@ -6,7 +6,7 @@ from typing import TypeGuard
 
 import msgspec
 
-from kubetide.codec.fast_path import FastPathEvent, Managed
+from kubetide.codec.fast_path import FastPathEvent
 from kubetide.model.record import Json, Record, UnreadableEvent, parse_revision
 from kubetide.model.times import SECOND, to_micros
 
@@ -65,7 +65,14 @@ class _CoreEvent(_Part):
     last_timestamp: str | None = None
 
 
+class _Managed(_Part):
+    """An entry of managedFields."""
+
+    time: str | None = None
+
+
 _NO_REFERENCE, _NO_SOURCE, _NO_SERIES = _Reference(), _Source(), _Series()
+_decode_managed = msgspec.json.Decoder(list[_Managed] | None).decode
 
 
 # Events of the same few seconds share their timestamps.
@@ -94,6 +101,12 @@ def _first_set(*texts: str | None) -> int:
     raise UnreadableEvent("it has no timestamp at all")
 
 
+def _times_written(managed: object) -> list[str | None]:
+    if isinstance(managed, msgspec.Raw):
+        return [each.time for each in _decode_managed(managed) or ()]
+    return [each.time for each in msgspec.convert(managed or [], list[_Managed])]
+
+
 def _placed_at(first_seen: int, last_seen: int, created: str | None, managed: object) -> int:
     """Returns `placed_at`, or 0 if the writer's clock can be believed.
 
@@ -103,7 +116,7 @@ def _placed_at(first_seen: int, last_seen: int, created: str | None, managed: ob
         created_at = _parse_time(created) or _first_set(created)
         if last_seen <= created_at + _CLOCK_TOLERANCE:
             return 0
-        if written := [each.time for each in msgspec.convert(managed or [], list[Managed])]:
+        if written := _times_written(managed):
             written_at = max(_first_set(time, created) for time in written)
             return written_at if last_seen > written_at + _CLOCK_TOLERANCE else 0
     except (UnreadableEvent, msgspec.ValidationError):
@@ -132,7 +145,7 @@ def normalise(obj: Json, revision: int | None = None) -> Record:
 def typed_fields(
     event: _CoreEvent | FastPathEvent, managed: object, revision: int | None = None
 ) -> Record:
-    """`managed` is the event's managedFields."""
+    """`managed` is the event's managedFields, parsed or not."""
     metadata = event.metadata
     regarding = event.involved_object or _NO_REFERENCE
     source = event.source or _NO_SOURCE

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from kubetide.model.record import Record
 from kubetide.model.times import SECOND
 
 
-class Previous(NamedTuple):
+class Previous(Struct, frozen=True, gc=False):
     """The event's last stored version or, if it has none, that of an earlier event of its name."""
 
     is_same_event: bool
