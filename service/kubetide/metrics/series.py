@@ -39,6 +39,10 @@ def clean(value: str) -> str:
     return "".join(each if each.isprintable() else "\N{REPLACEMENT CHARACTER}" for each in value)
 
 
+def _is_clean(key: Key) -> bool:
+    return max(map(len, key)) <= MAX_LABEL_LENGTH and "".join(key).isprintable()
+
+
 def sample_text(name: str, labels: Sequence[str], clean_key: Key) -> str:
     """A sample's line up to its value, which is the same in both formats."""
     escaped = (value.replace("\\", r"\\").replace('"', r"\"") for value in clean_key)
@@ -49,6 +53,8 @@ def sample_text(name: str, labels: Sequence[str], clean_key: Key) -> str:
 OVERFLOW = "__overflow__"
 
 _TYPES = ("Normal", "Warning")
+# The labels that an overflow series keeps, with their places among `_overflow_key`'s values.
+_KEPT_IN_OVERFLOW = {"cluster": 0, "namespace": 1, "type": 2}
 # This many series are reserved for the last resort: one overflow series for each type, and one for
 # any other type.
 _RESERVED = len(_TYPES) + 1
@@ -83,6 +89,7 @@ class SeriesTable:
         self._name = name
         self._labels = sorted(labels)
         self._key_of = key_reader(self._labels)
+        self._overflow_places = [_KEPT_IN_OVERFLOW.get(label, -1) for label in self._labels]
         self._ttl = ttl
         self._series: dict[Key, Series] = {}
         self._held: Counter[Key] = Counter()
@@ -95,7 +102,7 @@ class SeriesTable:
         find, key_of = self._series.get, self._key_of
         for record in records:
             if record.count_delta:
-                series = find(key_of(record)) or self._find_or_add(record, now)
+                series = find(key := key_of(record)) or self._find_or_add(key, record, now)
                 series.value += record.count_delta
                 series.active_at = now
 
@@ -103,13 +110,13 @@ class SeriesTable:
         self._expire(now)
         return list(self._series.values())
 
-    def _find_or_add(self, record: Record, now: float) -> Series:
-        key = tuple(map(clean, self._key_of(record)))
-        owner = clean(record.cluster) if "cluster" in self._labels else "", clean(record.namespace)
-        if series := self._series.get(key):
+    def _find_or_add(self, key: Key, record: Record, now: float) -> Series:
+        """Once the table is full, as a fleet's soon is, this runs for most records."""
+        if not _is_clean(key) and (series := self._series.get(key := tuple(map(clean, key)))):
             return series
+        owner = clean(record.cluster) if "cluster" in self._labels else "", clean(record.namespace)
         # A namespace grows only while it holds less than is free, so it never takes the rest.
-        if self._held[owner] < self._free:
+        if self._held.get(owner, 0) < self._free:
             return self._add(key, owner, now)
         key = self._overflow_key(*owner, record.type)
         if series := self._series.get(key):
@@ -120,10 +127,8 @@ class SeriesTable:
         return self._series.get(key) or self._add(key, None, now)
 
     def _overflow_key(self, cluster: str, namespace: str, event_type: str) -> Key:
-        kept = {"cluster": cluster, "namespace": namespace}
-        if event_type in _TYPES:
-            kept["type"] = event_type
-        return tuple([kept.get(label, OVERFLOW) for label in self._labels])
+        values = cluster, namespace, event_type if event_type in _TYPES else OVERFLOW, OVERFLOW
+        return tuple(map(values.__getitem__, self._overflow_places))
 
     def _add(self, key: Key, owner: Key | None, now: float) -> Series:
         text = sample_text(self._name, self._labels, key)
