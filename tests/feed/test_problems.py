@@ -8,13 +8,15 @@ from random import Random
 import pytest
 
 from kubetide.api.kubetide import v1
-from kubetide.feed import follower, problem_input, watch
+from kubetide.feed import follower, problem_input, problem_replay, watch
+from kubetide.journal.read import reader
 from kubetide.model import times
 from kubetide.model.errors import ResourceExhausted, Unavailable
+from kubetide.model.record import Ownership, Workload
 from kubetide.problems.engine import Limits
 from kubetide.problems.look_back import LookBack
 from kubetide.runtime.tasks import background
-from tests.feed.trouble import about, no_secret, node_lost, node_ready, pod_of, started
+from tests.feed.trouble import NO_SECRET, about, no_secret, node_lost, node_ready, pod_of, started
 from tests.support.events import stamp
 from tests.support.in_process import open_replica
 from tests.support.messages import request_of, response_class
@@ -101,7 +103,8 @@ async def test_a_filter_hides_neither_the_beginning_nor_a_nodes_recovery(replica
 
 @pytest.mark.parametrize("indexed", [0, 2, 500])
 async def test_skipping_most_of_the_day_before_changes_no_answer(replica, monkeypatch, indexed):
-    monkeypatch.setattr(problem_input, "_MAX_INDEXED_WORKLOADS", indexed)
+    for module in (problem_input, problem_replay):
+        monkeypatch.setattr(module, "MAX_INDEXED_WORKLOADS", indexed)
     random, story = Random(1), []
     for number in range(12):
         ago = random.randrange(2 * DAY)
@@ -128,12 +131,67 @@ async def test_skipping_most_of_the_day_before_changes_no_answer(replica, monkey
         await seal(replica, *(make(name, ago=ago) for ago, make, name in story[start : start + 40]))
 
     windows = [{"since": stamp(time.time() - ago), "until": stamp()} for ago in (600, 3 * HOUR)]
+    windows.append(windows[1] | {"include": [{"reasons": ["Failed"]}]})
+    monkeypatch.setattr(problem_replay, "_FEW_WORKLOADS", 0)
     quick = [(await listed(replica, **window)).problems for window in windows]
     monkeypatch.setattr(LookBack, "starts", lambda _: (times.FIRST, {}))
     assert quick == [(await listed(replica, **window)).problems for window in windows]
     by_name = {each.workload.name: each for each in quick[0]}
     assert (by_name["big"].occurrences, by_name["big"].change.reason) == (18, "TemplateChanged")
     assert by_name["nightly"].state == ONGOING
+
+
+@pytest.fixture
+def fetches(replica, monkeypatch):
+    """Each block that is read, with whether its frames are."""
+    fetch, seen = replica.journal.reader.fetch, []
+
+    def spy(ids, *, with_frames):
+        seen.extend((each, with_frames) for each in ids)
+        return fetch(ids, with_frames=with_frames)
+
+    monkeypatch.setattr(replica.journal.reader, "fetch", spy)
+    # One block at a time, so that each is fetched while another is being read.
+    monkeypatch.setattr(reader, "_FETCH_BYTES", 0)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("message", "replayed"),
+    [("Stopping container app", [4, 5]), ("Container app failed liveness probe", [1, 2, 3, 4, 5])],
+)
+async def test_only_pods_that_were_killed_for_a_fault_lengthen_a_replay(
+    replica, fetches, message, replayed
+):
+    for minutes in (220, 180, 140, 100):
+        await seal(
+            replica, about(pod_of("web"), "Killing", message, warning=False, ago=minutes * 60)
+        )
+    await seal(replica, no_secret(ago=60))
+    assert states((await listed(replica)).problems) == {("web", ONGOING)}
+    assert [block for block, with_frames in fetches if with_frames] == replayed
+
+
+async def test_a_named_workloads_blocks_are_read_once_and_no_others(replica, fetches):
+    for name in ("web", "cart", "web"):
+        await seal(replica, no_secret(name, ago=60))
+    include = [{"namespaces": ["shop"], "workloads": ["deploy/web"]}]
+    assert [each.occurrences for each in (await listed(replica, include=include)).problems] == [2]
+    assert fetches == [(1, True), (3, True)]
+
+
+async def test_naming_an_operators_deployment_gives_the_whole_problem_of_its_workload(replica):
+    def owners(record):
+        operator = Workload("Kafka", "queue", False, "kafka.strimzi.io")
+        deployment = Workload("Deployment", record.regarding_name.split("-")[0], False, "apps")
+        return Ownership(operator, (), "", (deployment, operator), ())
+
+    replica.owners = owners
+    await seal(replica, about("broker-0", "Failed", NO_SECRET, ago=120))
+    await seal(replica, about("exporter-0", "Failed", NO_SECRET, ago=60))
+    include = [{"namespaces": ["shop"], "workloads": ["deploy/exporter"]}]
+    (problem,) = (await listed(replica, include=include)).problems
+    assert (problem.workload.name, problem.occurrences) == ("queue", 2)
 
 
 async def test_is_new_looks_back_a_week_and_changes_nothing_else(replica):
@@ -232,7 +290,7 @@ async def test_an_old_problem_has_one_id_in_a_watch_after_a_restart_and_in_a_rep
 
 async def test_catching_up_leaves_the_slots_for_large_queries_free(replica, monkeypatch):
     """Looking for long-failing workloads takes one, but the far longer reading must not keep it."""
-    monkeypatch.setattr(problem_input, "_FEW_ROWS", -1)
+    monkeypatch.setattr(problem_input, "FEW_ROWS", -1)
     slots = replica.feed._reads.large["ranking"] = asyncio.Semaphore(1)
     add_rows, was_taken = problem_input.add_rows, []
 

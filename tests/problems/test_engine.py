@@ -3,14 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from kubetide.filters.selector import parse_selector
 from kubetide.journal.blocks.block_format import Block, encode_body
 from kubetide.model.record import Workload
 from kubetide.model.segment import Records
 from kubetide.problems import reading
 from kubetide.problems.engine import Engine
 from kubetide.problems.signs import SignReader
-from kubetide.runtime.scheduler import Job, Scheduler
 from tests.problems.histories import DAY, SCENES, oom_after_a_change
 from tests.problems.scenes import BACK_OFF, FIXED, NO_CPU, OLD, Scene, at, pod, problems_in
 
@@ -27,13 +25,12 @@ def test_a_filter_selects_a_whole_problem_with_its_change_and_its_recovery():
 
 
 @pytest.mark.parametrize("make", SCENES)
-async def test_a_block_narrowed_by_the_engines_filters_gives_the_same_problems(make):
+def test_a_block_narrowed_to_the_needed_rows_gives_the_same_problems(make):
     scene, engine = make(), Engine()
     scene.note(0, "Pulled", pod(), "Pulled image")
     records = scene.records()
     block = Block(1, 0, *encode_body(Records(0, records)))
-    selector = parse_selector(reading.needed_filters(), [])
-    rows, _ = await selector.select(block, range(len(records)), Job(Scheduler()))
+    rows = reading.warnings_and(block, range(len(records)), reading.NEEDED_REASONS)
     assert len(rows) < len(records)
     for row in rows:
         engine.add_segment(block, [row])

@@ -1,30 +1,28 @@
 """Answers ListProblems."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import msgspec
 
 from kubetide.api.kubetide.v1 import ListProblemsRequest, ListProblemsResponse
 from kubetide.codec import wire
 from kubetide.codec.convert import MAX_FRAME
-from kubetide.cursors.selection import Window
 from kubetide.feed.expression_gaps import expression_gaps
 from kubetide.feed.follower import Follower
 from kubetide.feed.problem_input import (
-    JournalInput,
     Tenants,
     overflow_gaps,
     selects_whole_tenants,
     size_of,
 )
+from kubetide.feed.problem_replay import Replay
 from kubetide.feed.scope import Scope
 from kubetide.journal.read.queries import Query
 from kubetide.model import times
 from kubetide.model.errors import InvalidArgument
 from kubetide.model.record import Tenant
-from kubetide.problems.engine import LOOK_BACK, NEW_LOOK_BACK, REPLAY, Engine
+from kubetide.problems.engine import LOOK_BACK, NEW_LOOK_BACK, Engine
 from kubetide.problems.grouping import incident_numbers
-from kubetide.problems.look_back import WorkloadKey
 from kubetide.problems.problem import Problem, ranked
 from kubetide.runtime.memory import Reservation
 
@@ -49,8 +47,8 @@ class ProblemSearch:
         self.overflowed: dict[Tenant, int] = {}
         self._scope = scope
         self._query = query
-        self._input = JournalInput(scope, query)
-        self._since, self._until = since, until
+        self._replay = Replay(scope, query)
+        self._since = since
         self._now = min(until, times.now(), scope.upstream.ends_at)
 
     async def problems(
@@ -59,8 +57,7 @@ class ProblemSearch:
         if self._since >= self._scope.upstream.ends_at:
             return []
         if not ends_now or (found := await self._followed(follower, with_is_new)) is None:
-            workloads = await self._input.selected_workloads(self._window(LOOK_BACK))
-            found = await self._work_out(LOOK_BACK, workloads, with_is_new)
+            found = await self._replayed(await self._replay.of_window(), with_is_new)
             read_from = self._since - LOOK_BACK
             found = await follower.from_their_beginnings(found, read_from, self._query.job)
         if held_since := self._scope.upstream.export_since:
@@ -73,7 +70,7 @@ class ProblemSearch:
             ]
         # The further week is read apart, so that asking for `is_new` changes no other field.
         if maybe_new := {(each.namespace, each.workload.name) for each in found if each.is_new}:
-            longer = await self._work_out(LOOK_BACK + NEW_LOOK_BACK, maybe_new, True)
+            longer = await self._replayed(await self._replay.with_week_before(maybe_new), True)
             new = {_beginning(each) for each in longer if each.is_new}
             found = [
                 msgspec.structs.replace(each, is_new=False)
@@ -107,14 +104,7 @@ class ProblemSearch:
                 await self._query.become_large("ranking")
         return found
 
-    def _window(self, look_back: int) -> Window:
-        return Window(max(self._since - look_back, times.FIRST), self._until)
-
-    async def _work_out(
-        self, look_back: int, workloads: Collection[WorkloadKey] | None, with_is_new: bool
-    ) -> list[Problem]:
-        engine = Engine(REPLAY)
-        await self._input.fill(engine, self._window(look_back), workloads)
+    async def _replayed(self, engine: Engine, with_is_new: bool) -> list[Problem]:
         self.overflowed |= engine.overflowed
         return await self._gather(engine, with_is_new)
 

@@ -9,7 +9,7 @@ than the window.
 from collections.abc import Iterable
 
 from kubetide.model.segment import Columns
-from kubetide.problems import rules
+from kubetide.problems import reading, rules
 from kubetide.problems.causes import Cause
 from kubetide.problems.signals import DAY, MINUTE
 
@@ -23,6 +23,12 @@ _SILENT_STEPS = 4
 _SILENCE = (1 << _SILENT_STEPS) - 1
 _WHOLE_DAY = (1 << _STEPS) - 1
 _STALLS = rules.reasons_of(Cause.ROLLOUT_STALLED)
+
+
+def _bits(nearest: int, furthest: int) -> int:
+    """Sets the bits of those two steps, and of all between."""
+    nearest, furthest = min(max(nearest, 0), _STEPS), min(max(furthest, 0), _STEPS)
+    return (2 << furthest) - (1 << nearest) if nearest <= furthest else 0
 
 
 class LookBack:
@@ -39,18 +45,26 @@ class LookBack:
 
     def add_unseen(self, first: int, last: int) -> None:
         """Notes a period in which any workload may have had signs."""
-        self._unseen |= self._bits(first, last)
+        self._unseen |= _bits((self._since - last) // _STEP, (self._since - first) // _STEP)
 
     def add_signs(self, segment: Columns, rows: Iterable[int]) -> None:
-        namespaces, workloads = segment.coded("namespace"), segment.coded("workload")
-        end_time, spread = segment.column("end_time"), segment.column("spread_since")
-        reasons = segment.column("reason")
-        for row in rows:
-            workload, last = workloads.values[workloads.codes[row]], end_time[row]
-            key = namespaces.values[namespaces.codes[row]], workload.name
-            if workload.kind == "CronJob" or reasons[row] in _STALLS:
+        """Notes those of the rows that may be signs."""
+        if not (rows := reading.sign_rows(segment, rows)):
+            return
+        namespaces, workloads, reasons = (
+            reading.values_at(segment, name, rows) for name in ("namespace", "workload", "reason")
+        )
+        since, end_time, spread = self._since, *map(segment.column, ("end_time", "spread_since"))
+        nearest = [(since - end_time[row]) // _STEP for row in rows]
+        furthest = [(since - (spread[row] or end_time[row])) // _STEP for row in rows]
+        # Most signs repeat another in the same step.
+        for namespace, workload, reason, near, far in set(
+            zip(namespaces, workloads, reasons, nearest, furthest, strict=True)
+        ):
+            key = namespace, workload.name
+            if workload.kind == "CronJob" or reason in _STALLS:
                 self._with_long_pauses.add(key)
-            self._signs[key] = self._signs.get(key, 0) | self._bits(spread[row] or last, last)
+            self._signs[key] = self._signs.get(key, 0) | _bits(near, far)
 
     def starts(self) -> tuple[int, dict[WorkloadKey, int]]:
         """The time from which to read most workloads, and those that need an earlier one."""
@@ -62,11 +76,6 @@ class LookBack:
     def unbroken(self) -> set[WorkloadKey]:
         """The workloads that had signs all day, so that a problem may have begun before it."""
         return {key for key, bits in self._signs.items() if self._start(bits) <= self._since - DAY}
-
-    def _bits(self, first: int, last: int) -> int:
-        nearest = min(max(self._since - last, 0) // _STEP, _STEPS)
-        furthest = min(max(self._since - first, 0) // _STEP, _STEPS)
-        return (2 << furthest) - (1 << nearest) if nearest <= furthest else 0
 
     def _start(self, bits: int) -> int:
         bits, steps = bits | self._unseen, 0

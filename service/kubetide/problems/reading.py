@@ -1,6 +1,6 @@
 """Which events the engine needs, and how it reads them from segments and keeps them as evidence."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from kubetide.api.kubetide import v1
@@ -19,15 +19,12 @@ _MAX_EVIDENCE_BYTES = 4096
 _MAX_CHANGE_BYTES = 32 * 1024
 _CUT_TO = 1024
 _Event: Any = shallow_class(v1.Event.DESCRIPTOR, "kubetide.v1.Event.object")
-
-
-def needed_filters() -> list[EventFilter]:
-    """Selects every event that the engine uses. Narrow each by cluster, namespace or workload."""
-    return [EventFilter(types=["Warning"]), EventFilter(reasons=sorted(NEEDED_REASONS))]
+_UNREAD = ("object", "labels", "namespace_labels", "owners", "workload")
+_Head: Any = shallow_class(v1.Event.DESCRIPTOR, *(f"kubetide.v1.Event.{each}" for each in _UNREAD))
 
 
 def node_filter() -> EventFilter:
-    """Selects the Nodes' events that end problems. Add it if the others have been narrowed.
+    """Selects the Nodes' events that end problems, which a narrowed read must still include.
 
     They need no right of the caller's: a problem shows only when and how its node recovered, which
     readers of any namespace may learn.
@@ -36,36 +33,59 @@ def node_filter() -> EventFilter:
     return EventFilter(namespaces=[*NODE_NAMESPACES], kinds=["Node"], reasons=reasons)
 
 
+def warnings_and(segment: Columns, rows: Iterable[int], reasons: Container[str]) -> list[int]:
+    """The rows that are Warnings, or have one of the reasons."""
+    (types, type_codes), (known, reason_codes) = segment.coded("type"), segment.coded("reason")
+    is_warning, has_reason = [t == "Warning" for t in types], [r in reasons for r in known]
+    return [row for row in rows if has_reason[reason_codes[row]] or is_warning[type_codes[row]]]
+
+
+def sign_rows(segment: Columns, rows: Iterable[int]) -> list[int]:
+    """The rows that may be signs. Every pod ends with a `Killing`, which is seldom one."""
+    if not (rows := warnings_and(segment, rows, NORMAL_SIGNS)):
+        return rows
+    columns = (values_at(segment, name, rows) for name in ("type", "reason", "message"))
+    return [
+        row
+        for row, type_, reason, message in zip(rows, *columns, strict=True)
+        if type_ == "Warning" or not is_mark(reason, message)
+    ]
+
+
+def values_at(segment: Columns, name: str, rows: Iterable[int]) -> list[Any]:
+    """Reads some rows of a coded column, without decoding the rest."""
+    values, codes = segment.coded(name)
+    return [values[codes[row]] for row in rows]
+
+
 def needed_rows(
     segment: Columns, rows: Iterable[int] | None
 ) -> Iterator[tuple[int, Record | tuple[Any, ...]]]:
     """Yields the rows that the engine uses.
 
-    A mark is a tuple of its _MARK_COLUMNS. Any other is a Record of just the fields that are read.
+    A mark is a tuple of its _MARK_COLUMNS and its time. Any other is a Record of just the fields
+    that are read.
     """
-    types, reasons = segment.column("type"), segment.column("reason")
-    rows = [
-        row
-        for row in (range(len(types)) if rows is None else rows)
-        if reasons[row] in NEEDED_REASONS or types[row] == "Warning"
-    ]
+    end_time = segment.column("end_time")
+    rows = warnings_and(segment, range(len(end_time)) if rows is None else rows, NEEDED_REASONS)
     if not rows:
         return
-    columns = (map(segment.column(name).__getitem__, rows) for name in _MARK_COLUMNS)
+    columns = [values_at(segment, name, rows) for name in _MARK_COLUMNS]
+    every = zip(*columns, map(end_time.__getitem__, rows), strict=True)
     rest: list[Sequence[Any]] = []
-    for row, fields in zip(rows, zip(*columns, strict=True), strict=True):
-        if types[row] != "Warning" and is_mark(fields[0], fields[1]):
+    for row, type_, fields in zip(rows, values_at(segment, "type", rows), every, strict=True):
+        if type_ != "Warning" and is_mark(fields[0], fields[1]):
             yield row, fields
             continue
         # Marks need no frame, and a block decompresses its frames on first use.
         rest = rest or [*map(segment.column, _SIGN_COLUMNS)]
         (frame,) = segment.frames([row])
-        event = _Event.FromString(wire.unframed(frame))
+        event = _Head.FromString(wire.unframed(frame))
         reason, message, kind, name, cluster, namespace, workload, end = fields
         start, node, owners, object_size, count_delta, spread_since, received = rest
         # Keywords would take three times as long.
         record = Record(
-            0, "", namespace, event.name, event.resource_version, types[row], reason, message,
+            0, "", namespace, event.name, event.resource_version, type_, reason, message,
             "", kind, "", name, "", event.regarding.field_path, "", event.host,
             0, start[row], end, 0, False, cluster, workload, (), frame, object_size[row],
             False, False, received[row], count_delta[row], spread_since[row],
@@ -76,7 +96,7 @@ def needed_rows(
 
 _MARK_COLUMNS = (
     *("reason", "message", "regarding_kind", "regarding_name"),
-    *("cluster", "namespace", "workload", "end_time"),
+    *("cluster", "namespace", "workload"),
 )
 _SIGN_COLUMNS = (
     *("start_time", "node", "owners", "object_size"),
