@@ -84,6 +84,26 @@ def test_a_problem_is_told_after_wait_then_each_repeat_and_at_its_end_in_one_thr
     assert desk.threads == [("shop", "60")] * 3
 
 
+@pytest.mark.parametrize("writers_clock", [-30, 0, 600])
+def test_an_ending_is_due_when_it_is_seen_so_the_sinks_lag_counts_from_then(writers_clock):
+    desk = Desk()
+    desk.see(0, web := problem())
+    desk.said_by(60)
+    [incident] = desk.ledger.every_incident()
+    for now in (3 * HOUR, 3 * HOUR + 20):
+        desk.see(now, ended(web, 3 * HOUR + writers_clock))
+        assert desk.ledger.due_at(incident) == at(3 * HOUR)
+
+
+def test_the_ending_of_a_problem_that_the_journal_has_lost_is_due_when_the_sink_gives_up():
+    desk = Desk()
+    desk.see(0, problem())
+    desk.said_by(60)
+    ledger = desk.restarted(HOUR).ledger
+    ledger.advance(at(HOUR + 30), is_complete=True)
+    assert [ledger.due_at(each) for each in ledger.every_incident()] == [at(HOUR + 30)]
+
+
 def test_one_that_clears_within_wait_is_never_told_and_must_last_wait_if_it_returns():
     desk = Desk()
     desk.see(0, web := problem())

@@ -66,6 +66,8 @@ class Incident:
     thread: str = ""
     last_message_at: int = 0
     """In microseconds. It is 0 until its first message has been delivered."""
+    ending_seen_at: int = 0
+    """When the sink last saw one of its problems end, by our clock and not the events' writer's."""
     is_in_flight: bool = False
 
     @property

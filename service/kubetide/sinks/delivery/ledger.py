@@ -108,7 +108,7 @@ class Ledger:
         """`is_listed` says that it is from a list of the journal, and so may have been missed."""
         problem = sighting.problem
         if member := self._members.get(problem.id) or self._adopt_new_id(problem):
-            self._change(member, sighting)
+            self._change(member, sighting, now)
         elif not sighting.is_selected:
             return
         elif problem.is_ongoing:
@@ -139,8 +139,7 @@ class Ledger:
         if not incident.is_announced:
             return min(each.ready_at for each in members)
         if incident.has_ended:
-            # It is due at once, even if the events' writer has a clock that is ahead of ours.
-            return min(max(each.problem.ended for each in members), incident.last_message_at)
+            return incident.ending_seen_at
         if not any(each.needs_reminders for each in members):
             return NEVER
         remind_at = incident.last_message_at + self._repeat
@@ -253,7 +252,7 @@ class Ledger:
             self._register(incident)
         return incident
 
-    def _change(self, member: Member, sighting: Sighting) -> None:
+    def _change(self, member: Member, sighting: Sighting, now: int) -> None:
         before = Sighting(member.problem, member.is_selected)
         if self._unlisted:
             alike = self._unlisted.get(member.to_save().checksum, [])
@@ -261,6 +260,8 @@ class Ledger:
                 alike.remove(member)
         if member.saved or _significant_fields(before) != _significant_fields(sighting):
             self._mark_changed(member.incident)
+        if before.problem.is_ongoing and not sighting.problem.is_ongoing:
+            member.incident.ending_seen_at = now
         member.problem, member.is_selected, member.saved = *sighting, None
         if member.incident.key is not None:
             self._reconsider(member, before.problem)
@@ -311,6 +312,7 @@ class Ledger:
         member.problem = msgspec.structs.replace(
             member.problem, state=ProblemState.QUIET, ended=now, ending=_ENDING_OF_UNLISTED
         )
+        member.incident.ending_seen_at = now
         # A placeholder stays only if the ending would otherwise have no problem to speak of.
         if member.saved and not all(each.saved for each in member.incident.members):
             self._remove(member)
