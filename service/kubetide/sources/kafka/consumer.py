@@ -22,6 +22,7 @@ from kubetide.sources.kafka import MAX_PARTITIONS
 from kubetide.sources.kafka.batches import Batches, Entry
 from kubetide.sources.kafka.brokers import Brokers, Unreachable
 from kubetide.sources.kafka.topics import Extent, Partition, Topic
+from kubetide.sources.kafka.zstd import reuse_decompressors
 
 # The limit on compressed bytes from all brokers together. A single larger batch still comes.
 _FETCH_BYTES = 4 * 1024 * 1024
@@ -234,6 +235,7 @@ def _explain(code: int, topic: str) -> str:
 async def connect(
     brokers: Sequence[str], security: KafkaSecurity, topics: Sequence[str]
 ) -> AsyncIterator[Consumer]:
+    reuse_decompressors()
     consumer = Consumer(Brokers(brokers, security), topics)
     try:
         yield consumer
