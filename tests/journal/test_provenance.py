@@ -3,6 +3,7 @@
 import pytest
 
 from kubetide.journal import provenance
+from kubetide.journal.recent import LastVersions
 from kubetide.model.times import SECOND
 from tests.support.events import make_event, stamp
 from tests.support.in_process import open_replica, records_of
@@ -69,11 +70,25 @@ async def test_another_kubetides_provenance_is_kept_unless_it_counted_from_a_lis
     assert (update.received, update.count_delta) == (EARLIER, count_delta)
 
 
+@pytest.mark.parametrize("commit_size", [1, 5])
+async def test_two_events_of_one_name_that_take_turns_each_follow_their_own(tmp_path, commit_size):
+    turns = [("a", 1), ("b", 1), ("a", 3), ("b", 5), ("a", 4)]
+    records = [version(at, count, uid=uid) for at, (uid, count) in enumerate(turns, 2)]
+    async with open_replica(tmp_path / "j.db") as replica:
+        await replica.list_at(1)
+        for start in range(0, len(records), commit_size):
+            commit = records[start : start + commit_size]
+            await replica.journal.append("", commit, commit[-1].revision)
+    updates = [(each.replaces, each.count_delta) for each in records[2:]]
+    assert updates == [((0, 2), 2), ((0, 3), 4), ((0, 4), 1)]
+
+
 async def test_migrated_versions_keep_their_counts_and_gain_the_rest():
     first = version(2, 4, received=EARLIER, count_delta=4)
     update = version(3, 10, received=EARLIER, count_delta=5)
 
-    await provenance.assign_migrated([first, update], 0, provenance.StoredVersions({}, None, ()))
+    nothing = provenance.StoredVersions(LastVersions(), None, ())
+    await provenance.assign_migrated([first, update], 0, nothing)
 
     assert (first.is_first, first.count_delta, first.spread_since) == (True, 4, BEGAN * SECOND)
     assert (update.is_first, update.count_delta, update.replaces) == (False, 5, (0, 2))

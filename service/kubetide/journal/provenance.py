@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kubetide.journal.read.reader import JournalReader, to_json
-from kubetide.journal.recent import EventName, LastVersion, LastVersions, name_of
+from kubetide.journal.recent import LastVersion, LastVersions, full_name
 from kubetide.journal.sqlite.schema import long_key, short_key
 from kubetide.model import counting
 from kubetide.model.counting import Previous
@@ -82,13 +82,13 @@ async def assign(
     """
     sealed = await _sealed_by_revision(records, stored)
     duplicates = set()
-    in_batch: LastVersions = {}
+    in_batch = LastVersions()
     # Most records are first versions, which nothing else in the batch will look up.
     updated_names = {record.name for record in records if not record.is_first}
     for record in records:
         previous = None
         if not record.is_first:
-            name = name_of(record)
+            name = full_name(record.cluster, record.namespace, record.name)
             previous, record.replaces = _previous_version(
                 name, record.uid, in_batch, stored.unsealed, sealed.get(record.revision)
             )
@@ -109,8 +109,7 @@ async def assign(
             if added.count_delta != record.count_delta:
                 record.count_delta, record.spread_since = added
         if record.name in updated_names:
-            version = LastVersion(record.count, record.end_time, epoch, record.revision)
-            in_batch.setdefault(name_of(record), {})[record.uid] = version
+            in_batch.add((record,), epoch)
     return duplicates
 
 
@@ -142,9 +141,9 @@ async def find_sealed(
     return reader.decoded(SealedVersion | None, found)  # type: ignore[arg-type]
 
 
-async def has_event(name: EventName, stored: StoredVersions) -> bool:
-    """Whether a version of any event of that name is stored. Raises StatusError."""
-    if name in stored.unsealed:
+async def has_event(name: tuple[str, str, str], stored: StoredVersions) -> bool:
+    """Whether any event with that cluster, namespace and name is stored. Raises StatusError."""
+    if full_name(*name) in stored.unsealed.by_name:
         return True
     values = {"shelves": to_json(stored.index_partitions), "name": long_key(*name)}
     return bool((await stored.reader.row(_HAS_NAME, values))[0])
@@ -154,28 +153,31 @@ async def _sealed_by_revision(
     records: Sequence[Record], stored: StoredVersions
 ) -> dict[int, SealedVersion | None]:
     """Searches the blocks only for updates whose previous version is not in memory."""
-    unsealed = stored.unsealed
-    updates = [r for r in records if not r.is_first and r.uid not in unsealed.get(name_of(r), ())]
+    in_memory = stored.unsealed.of_event
+    updates = [
+        r
+        for r in records
+        if not r.is_first and not in_memory(full_name(r.cluster, r.namespace, r.name), r.uid)
+    ]
     found = await find_sealed(stored.reader, stored.index_partitions, updates)
     return {record.revision: each for record, each in zip(updates, found, strict=True)}
 
 
 def _previous_version(
-    name: EventName,
+    name: str,
     uid: str,
     in_batch: LastVersions,
     unsealed: LastVersions,
     sealed: SealedVersion | None,
 ) -> tuple[Previous | None, tuple[int, int] | None]:
     """Returns the version to count from, and its epoch and revision if it is of the same event."""
-    newest, older = in_batch.get(name, {}), unsealed.get(name, {})
-    same: LastVersion | SealedVersion | None = newest.get(uid) or older.get(uid)
+    same: LastVersion | SealedVersion | None
+    same = in_batch.of_event(name, uid) or unsealed.of_event(name, uid)
     if not same and sealed and sealed.is_same_event:
         same = sealed
     if same:
         return Previous(True, same.occurrences, same.end_time), (same.epoch, same.revision)
-    by_uid = newest or older
-    if namesake := next(reversed(by_uid.values())) if by_uid else sealed:
+    if namesake := in_batch.by_name.get(name) or unsealed.by_name.get(name) or sealed:
         return Previous(False, namesake.occurrences, namesake.end_time), None
     return None, None
 

@@ -1,7 +1,7 @@
 """The newest commits, in memory: those not yet sealed, and a few more for live subscribers."""
 
 from collections import deque
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import takewhile
 from operator import attrgetter
 
@@ -50,16 +50,38 @@ class Chunk(Records):
 class LastVersion(Struct, gc=False):
     """An event's last stored version, as far as counting its next one needs it."""
 
+    uid: str
     occurrences: int
     end_time: int
     epoch: int
     revision: int
 
 
-EventName = tuple[str, str, str]
-LastVersions = dict[EventName, dict[str, LastVersion]]
-"""By name and then by uid, since a new event can reuse an expired event's name."""
-name_of = attrgetter("cluster", "namespace", "name")
+def full_name(cluster: str, namespace: str, name: str) -> str:
+    """One string, since a tuple for each event would keep the garbage collector busy."""
+    return f"{cluster}\0{namespace}\0{name}"
+
+
+class LastVersions:
+    """Each event's last version, by its `full_name`. A new event can reuse an expired one's."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, LastVersion] = {}
+        """The last version of any event of that name."""
+        self._displaced: dict[tuple[str, str], LastVersion] = {}
+        """By name and uid, those whose name another event has used since."""
+
+    def add(self, records: Iterable[Record], epoch: int) -> None:
+        by_name = self.by_name
+        for record in records:
+            name, uid = full_name(record.cluster, record.namespace, record.name), record.uid
+            if (earlier := by_name.get(name)) and earlier.uid != uid:
+                self._displaced[name, earlier.uid] = earlier
+            by_name[name] = LastVersion(uid, record.count, record.end_time, epoch, record.revision)
+
+    def of_event(self, name: str, uid: str) -> LastVersion | None:
+        last = self.by_name.get(name)
+        return self._displaced.get((name, uid)) if last and last.uid != uid else last
 
 
 class Recent:
@@ -69,7 +91,7 @@ class Recent:
         self.unsealed: list[Chunk] = []
         self.unsealed_bytes = 0
         self.unsealed_versions = 0
-        self.latest: LastVersions = {}
+        self.latest = LastVersions()
         """Each event's last unsealed version."""
         self._sealed: deque[Chunk] = deque()
         self._by_stream: dict[str, deque[Chunk]] = {}
@@ -97,7 +119,7 @@ class Recent:
         self._sealed += self.unsealed[:count]
         self.unsealed = self.unsealed[count:]
         self.unsealed_bytes = self.unsealed_versions = 0
-        self.latest, self._segments = {}, None
+        self.latest, self._segments = LastVersions(), None
         for chunk in self.unsealed:
             self._index(chunk)
         excess = sum([chunk.size for chunk in self._sealed]) - _SEALED_BYTES_KEPT
@@ -128,9 +150,7 @@ class Recent:
         self.unsealed_bytes += chunk.size
         self.unsealed_versions += len(chunk.records)
         self._segments = None
-        for record in chunk.records:
-            version = LastVersion(record.count, record.end_time, chunk.epoch, record.revision)
-            self.latest.setdefault(name_of(record), {})[record.uid] = version
+        self.latest.add(chunk.records, chunk.epoch)
 
     def _forget_oldest(self) -> Chunk:
         chunk = self._sealed.popleft()

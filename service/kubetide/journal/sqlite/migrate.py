@@ -31,6 +31,7 @@ from kubetide.journal import provenance
 from kubetide.journal.blocks import sealing
 from kubetide.journal.blocks.compactor import Compactor
 from kubetide.journal.errors import WriteFailed
+from kubetide.journal.recent import LastVersions
 from kubetide.journal.retention import SPAN_VERSIONS
 from kubetide.journal.sqlite import schema, tables
 from kubetide.journal.store import Store
@@ -144,7 +145,8 @@ class _Conversion:
             if epoch < current.number or revision <= current.stream(record.namespace).position:
                 record.received, record.count_delta = received, count_delta
                 records.append(record)
-        stored = provenance.StoredVersions({}, store.reader, store.sealed.index_partitions)
+        partitions = store.sealed.index_partitions
+        stored = provenance.StoredVersions(LastVersions(), store.reader, partitions)
         await provenance.assign_migrated(records, epoch, stored)
         seal = await sealing.prepare([Records(epoch, records)], store.sealed, store.reader, job)
 
