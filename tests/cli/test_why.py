@@ -219,7 +219,8 @@ def test_a_rollback_says_what_it_changed(why):
     back = change("d", "10:01:00", "by kubectl: app memory limit 64Mi -> 512Mi")
     unrelated = change("e", "10:09:00", "by helm: image")
     shown = why([*FAILED_FIX[:3], back, retired("10:01:05"), unrelated])
-    assert "resolved" in shown
+    assert "no longer reported" in shown
+    assert "scaled to zero. That does not show that the workload is healthy." in shown
     assert (
         "Changed again at 2024-05-01 10:01:00, by kubectl: app memory limit 64Mi -> 512Mi." in shown
     )

@@ -98,7 +98,7 @@ def test_a_power_cut_is_the_nodes_problem_and_ends_when_the_container_starts():
 def test_a_pod_with_no_controller_is_no_longer_a_problem_once_it_is_deleted():
     records = recorded("liveness-kill", True)
     (problem,) = problems_in(records, records[-1].end_time)
-    assert problem.ending == "The affected pods were stopped or deleted."
+    assert problem.ending.startswith("The affected pods were stopped or deleted.")
 
 
 @pytest.mark.parametrize(("minutes", "ongoing"), [(0, []), (4, []), (6, ["no_nodes"])])

@@ -19,7 +19,8 @@ def test_a_rollback_has_the_same_ending_in_a_watch_and_in_a_list():
     scene.change(560)
     scene.note(570, "ScalingReplicaSet", "Deployment/web", f"Scaled down replica set {NEW} to 0")
     scene.complete(570)
-    assert [each for each in watched(scene) if each.ending] == scene.problems(580)
+    retired, completed = (each for each in watched(scene) if each.ending)
+    assert (retired.state.name, [completed]) == ("QUIET", scene.problems(580))
 
 
 def test_a_watcher_is_told_if_a_later_event_changes_an_ending():

@@ -4,6 +4,7 @@ import pytest
 
 from kubetide.model.record import Tenant
 from kubetide.problems.engine import LIVE, Engine
+from kubetide.problems.states import is_transient
 from tests.problems.histories import (
     DAY,
     HEALTHY,
@@ -47,7 +48,7 @@ def test_a_stall_does_not_outlast_the_next_rollout_or_a_cause_that_has_stopped_r
 
 
 @pytest.mark.parametrize("scaled", ["from 3 to 1", "to 1 from 3", "to 1"])
-@pytest.mark.parametrize(("refused_at", "state"), [(9, "RESOLVED"), (10, "ONGOING")])
+@pytest.mark.parametrize(("refused_at", "state"), [(9, "QUIET"), (10, "ONGOING")])
 def test_scaling_down_ends_a_quota_unless_a_pod_is_refused_again(scaled, refused_at, state):
     scene = Scene()
     scene.warn(0, "FailedCreate", f"ReplicaSet/{NEW}", QUOTA)
@@ -78,6 +79,7 @@ def test_a_job_that_was_started_by_hand_is_no_ongoing_problem():
     saw = "Saw a job that the controller did not create or forgot: run1"
     scene.warn(0, "UnexpectedJob", "CronJob/report", saw)
     assert states(scene.problems(1)) == [("other", "QUIET")]
+    assert is_transient(scene.problems(1)[0])
 
 
 def test_a_cronjobs_problem_lasts_until_a_job_succeeds_and_the_next_failure_is_another():
@@ -212,11 +214,40 @@ def test_a_probe_is_a_problem_if_it_goes_on_failing_or_its_pod_started_long_ago(
     assert states(slow.problems(200)) == states(old.problems(3600)) == expected
 
 
-def test_scheduling_is_resolved_only_when_every_pod_is_scheduled_or_deleted():
+def test_scheduling_ends_only_when_every_pod_is_scheduled_or_deleted():
     scene = Scene()
     for number in range(2):
         scene.warn(0, "FailedScheduling", pod(NEW, number), NO_CPU)
     scene.start(10, pod(NEW, 0))
     assert scene.problems(20)[0].is_ongoing
     scene.note(30, "SuccessfulDelete", f"ReplicaSet/{NEW}", f"Deleted pod: {pod(NEW, 1)[4:]}")
-    assert states(scene.problems(40)) == [("insufficient_resources", "RESOLVED")]
+    assert states(scene.problems(40)) == [("insufficient_resources", "QUIET")]
+
+
+def remove_pods(scene, how):
+    if how == "stopped":
+        for number in range(2):
+            scene.note(50, "Killing", pod(NEW, number), "Stopping container app")
+    else:
+        scene.note(50, "ScalingReplicaSet", "Deployment/web", f"Scaled down replica set {NEW} to 0")
+
+
+@pytest.mark.parametrize("how", ["stopped", "scaled to zero"])
+@pytest.mark.parametrize(("completed_at", "state"), [(60, "RESOLVED"), (2000, "QUIET")])
+def test_removing_the_failing_pods_resolves_nothing_until_a_rollout_completes(
+    how, completed_at, state
+):
+    scene = Scene()
+    for number in range(2):
+        scene.warn(50, "Failed", pod(NEW, number), "Error: ErrImagePull")
+    remove_pods(scene, how)
+    (removed,) = scene.problems(55)
+    assert (removed.state.name, removed.ended, is_transient(removed)) == ("QUIET", at(50), False)
+    assert how in removed.ending
+    assert removed.ending.endswith("That does not show that the workload is healthy.")
+
+    for time in range(completed_at, completed_at + 4000, 100):
+        scene.complete(time)
+    (later,) = scene.problems(9000)
+    assert (later.state.name, later.ended) == (state, at(50))
+    assert later.ending == ("A rollout completed." if state == "RESOLVED" else removed.ending)

@@ -111,7 +111,7 @@ def test_the_same_bad_release_minutes_after_a_rollback_is_a_new_problem():
     scene = mistyped_tag()
     scene.note(99, "ScalingReplicaSet", "Deployment/web", f"Scaled down replica set {NEW} to 0")
     scene.warn(460, "Failed", pod(NEW, 5), "Error: ErrImagePull")
-    expected = [("image_pull", "ONGOING"), ("image_not_found", "RESOLVED")]
+    expected = [("image_pull", "ONGOING"), ("image_not_found", "QUIET")]
     assert states(scene.problems(470)) == expected
 
 

@@ -12,6 +12,7 @@ import pytest
 from kubetide.api.kubetide.v1 import ProblemState
 from kubetide.options.base import ProblemTiming
 from kubetide.problems.causes import Cause
+from kubetide.problems.states import TRANSIENT_ENDING
 from kubetide.sinks.delivery import announced, checkpoints
 from kubetide.sinks.delivery import ledger as ledger_module
 from kubetide.sinks.delivery.announced import Announced, Description, SavedIncident, SavedProblem
@@ -185,7 +186,7 @@ def test_a_new_sender_tells_what_happened_meanwhile_and_nothing_twice():
         900,
         *(lasting, ended(ending, 500), ended(over, 90), waiting),
         *(ended(problem("missed", 200), 400), ended(problem("brief", 200), 210)),
-        ended(passing, 400, ProblemState.QUIET),
+        msgspec.structs.replace(ended(passing, 400, ProblemState.QUIET), ending=TRANSIENT_ENDING),
     )
     assert desk.said_by(999) == [("ended", "ending"), ("began", "waiting"), ("ended", "missed")]
     assert desk.threads[0] == ("shop", "60")

@@ -49,7 +49,7 @@ def test_the_demo_has_an_oom_kill_after_a_change_a_quota_a_lost_node_and_a_recov
     assert len(having("oom_killed")) == 1
     assert len(having("oom_killed", "PROBLEM_STATE_RESOLVED")) >= 4
     assert [each["objects"] for each in problems if each["cause"] == "claim_unbound"] == [2]
-    assert having("quota", "PROBLEM_STATE_RESOLVED")[0]["subject"] == "team-budget"
+    assert having("quota", "PROBLEM_STATE_QUIET")[0]["subject"] == "team-budget"
     lost = having("node_not_ready")
     assert len({each["subject"] for each in lost}) == 1
     assert {each["workload"]["kind"] for each in lost} == {"Node", "Deployment"}

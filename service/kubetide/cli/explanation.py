@@ -191,8 +191,9 @@ async def _check_change(
     change = incident.failed_fix or incident.change
     assert change
     incident.failing_before = incident.failure_before_change(found.problems)
-    # What resolved a problem is the last change until then, and not the last of all.
-    until = incident.ended + _SECOND if incident.state == "resolved" else None
+    # What ended a problem is the last change until then, and not the last of all.
+    endings = [each.ended + _SECOND for each in incident.problems if each.ended]
+    until = max(endings, default=None)
     clusters = [change.cluster] if source.is_fleet and change.cluster else []
     changes = EventFilter(
         clusters=clusters,

@@ -24,7 +24,7 @@ def news(timeline: Timeline, quiet_at: Mapping[Story, int], now: int) -> list[Pr
         if now < deadline and states.ongoing_from(story) <= now:
             checksum, ending = _checksum(timeline, story), ""
         elif any(map(_was_reported, story.series)):
-            checksum, (_, _, ending) = None, states.standing(story, deadline, now)
+            checksum, (_, _, ending) = None, states.standing(timeline, story, deadline, now)
         else:
             continue
         oldest = story.oldest

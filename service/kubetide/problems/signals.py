@@ -35,6 +35,8 @@ NODE_WAIT = 5 * MINUTE
 """How long a pod may find no schedulable node without being a problem. That is long enough for a
 drained node to restart, or for a new one to join."""
 
+_UNPROVEN = "That does not show that the workload is healthy."
+
 
 class Mark(StrEnum):
     """The value says why a problem ended."""
@@ -42,15 +44,15 @@ class Mark(StrEnum):
     # These are about one object, and end only that object's failure.
     SCHEDULED = "The pods were scheduled."
     STARTED = "The containers started."
-    STOPPED = "The affected pods were stopped or deleted."
+    STOPPED = f"The affected pods were stopped or deleted. {_UNPROVEN}"
     CREATED = "Pods could be created again."
-    SCALED_DOWN = "Its ReplicaSet was scaled down, and no pod has been refused since."
+    SCALED_DOWN = f"Its ReplicaSet was scaled down, and no pod has been refused since. {_UNPROVEN}"
     PROVISIONED = "The volume was provisioned."
     BALANCED = "The load balancer was set up."
     RESCALED = "The autoscaler scaled the workload."
     # These are about a whole workload.
     ROLLED_OUT = "A rollout completed."
-    RETIRED = "Its ReplicaSet was scaled to zero."
+    RETIRED = f"Its ReplicaSet was scaled to zero. {_UNPROVEN}"
     SUCCEEDED = "A Job succeeded."
     DELETED = "The workload was deleted."
     # These are about a node.
@@ -63,7 +65,8 @@ class Mark(StrEnum):
 
 WORKLOAD_MARKS = frozenset({Mark.ROLLED_OUT, Mark.RETIRED, Mark.SUCCEEDED, Mark.DELETED})
 REMOVAL_MARKS = frozenset({Mark.STOPPED, Mark.SCALED_DOWN, Mark.RETIRED})
-"""These show only that what failed has gone. Whatever replaces it may fail too."""
+"""These show only that what failed has gone, and whatever replaces it may fail too. So they end a
+problem as quiet, and not as resolved."""
 NODE_MARKS = frozenset(
     {Mark.NODE_READY, Mark.NODE_REMOVED, Mark.HAS_MEMORY, Mark.HAS_DISK, Mark.HAS_PIDS}
 )

@@ -14,7 +14,9 @@ from kubetide.problems.signals import (
     MINUTE,
     NODE_CAUSES,
     NODE_WAIT,
+    REMOVAL_MARKS,
     STALL_LASTS,
+    Mark,
 )
 from kubetide.problems.stories import Story
 from kubetide.problems.summaries import summary
@@ -22,7 +24,7 @@ from kubetide.problems.timeline import MAX_NODES, BlindSpots, Recovery, Series, 
 
 MAX_EVIDENCE = 5
 _QUIET = "It is no longer reported."
-_TRANSIENT = "Healthy workloads report this in passing."
+TRANSIENT_ENDING = "Healthy workloads report this in passing."
 _WAITING = "Its pods have only just begun to wait for a node, as they do in a healthy drain."
 _REPORTED_ONCE = {Cause.ROLLOUT_STALLED, Cause.PREEMPTED, Cause.STORAGE_LIMIT, *NODE_CAUSES}
 # How long a controller may take to replace a pod. A StatefulSet waits until the old one is gone.
@@ -31,6 +33,8 @@ _REPLACEMENT = 2 * MINUTE
 _CLOCK_SKEW = MINUTE
 # How long a series that has recovered is kept for signs that arrive late.
 _LATE_SIGNS = 60 * MINUTE
+# A rollout that completes later than this after the failing pods went is taken to be another.
+_PROOF_WITHIN = 15 * MINUTE
 _NEVER = times.LAST
 # Looking up an enum's member costs as much as a call, and these are needed for every story.
 _NO_NODES, _ROLLOUT_STALLED = Cause.NO_NODES, Cause.ROLLOUT_STALLED
@@ -115,7 +119,9 @@ def is_in_window(timeline: Timeline, story: Story, deadline: int, since: int, no
     return was_open and any(recovery.time >= since for _, recovery in story.outcomes if recovery)
 
 
-def standing(story: Story, deadline: int, now: int) -> tuple[ProblemState, int, str]:
+def standing(
+    timeline: Timeline, story: Story, deadline: int, now: int
+) -> tuple[ProblemState, int, str]:
     """A problem's `state`, `ended` and `ending`."""
     if deadline and ongoing_from(story) <= now < deadline:
         return ProblemState.ONGOING, 0, ""
@@ -126,14 +132,33 @@ def standing(story: Story, deadline: int, now: int) -> tuple[ProblemState, int, 
         return ProblemState.QUIET, last_seen, _WAITING
     if recoveries := [outcome.recovery for outcome in story.outcomes if outcome.recovery]:
         time, mark = max(recoveries, key=Recovery.order)
-        return ProblemState.RESOLVED, max(time, last_seen), mark.value
-    return ProblemState.QUIET, last_seen, _TRANSIENT
+        if mark in REMOVAL_MARKS:
+            mark = _proof_after_removal(timeline, story, time) or mark
+        state = ProblemState.QUIET if mark in REMOVAL_MARKS else ProblemState.RESOLVED
+        return state, max(time, last_seen), mark.value
+    return ProblemState.QUIET, last_seen, TRANSIENT_ENDING
+
+
+def _proof_after_removal(timeline: Timeline, story: Story, removed_at: int) -> Mark | None:
+    """What shows that removing the failing pods was a fix, such as a rollback that completed."""
+    latest = max(story.series, key=attrgetter("last"))
+    proofs = [
+        each
+        for each in timeline.recoveries(latest)
+        if each.mark not in REMOVAL_MARKS and each.time <= removed_at + _PROOF_WITHIN
+    ]
+    return min(proofs, key=Recovery.order).mark if proofs else None
+
+
+def is_transient(problem: Problem) -> bool:
+    """Whether it is a Warning that healthy workloads have in passing, and so was never ongoing."""
+    return problem.ending in (TRANSIENT_ENDING, _WAITING)
 
 
 def problem_of(timeline: Timeline, story: Story, deadline: int, now: int) -> Problem:
     every, lead = story.series, story.lead
     began, last_seen = story.began, max(series.last for series in every)
-    state, ended, ending = standing(story, deadline, now)
+    state, ended, ending = standing(timeline, story, deadline, now)
     # The latest sign of each kind, with the cause's own first.
     latest: dict[tuple[Cause, str], Series] = {}
     for group in (story.own, story.symptoms):

@@ -161,7 +161,7 @@ class Timeline(msgspec.Struct, gc=False):
         if is_full or len(known) % (2 * _SPARE_MARKS) == 0:
             spare = 1 if is_full else _SPARE_MARKS
             users = (series for series in self.series if key in series.mark_keys())
-            endings = {recovery.time for recovery in map(self.recovery, users) if recovery}
+            endings = {each.time for series in users for each in self.recoveries(series)}
             known[:-spare] = sorted(endings.intersection(known[:-spare]))
         return len(known) - before
 
@@ -179,6 +179,12 @@ class Timeline(msgspec.Struct, gc=False):
         """The first mark that ends the series for all its objects."""
         if not self.marks:
             return None
+        return min(self.recoveries(series), key=Recovery.order, default=None)
+
+    def recoveries(self, series: Series) -> list[Recovery]:
+        """The first of each kind of mark that would end the series for all its objects."""
+        if not self.marks:
+            return []
         found = []
         for key in series.mark_keys():
             if not (known := self.marks.get(key)):
@@ -194,7 +200,7 @@ class Timeline(msgspec.Struct, gc=False):
             index = bisect_left(known, earliest)
             if index < len(known) and known[index] - series.last <= DAY + series.behaviour.pause:
                 found.append(Recovery(known[index], mark))
-        return min(found, key=Recovery.order, default=None)
+        return found
 
     def is_over_before(self, series: Series, time: int) -> bool:
         """Whether the workload or node recovered in between, so a sign at `time` begins anew."""

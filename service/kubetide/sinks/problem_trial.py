@@ -11,9 +11,10 @@ from kubetide.model.record import Record
 from kubetide.options.base import ProblemTiming
 from kubetide.problems.engine import Engine
 from kubetide.problems.problem import Problem
+from kubetide.problems.states import is_transient
 from kubetide.sinks.config.sinks_file import SinkConfig
 from kubetide.sinks.delivery.announced import Announced
-from kubetide.sinks.delivery.ledger import Ledger, Sighting, is_transient
+from kubetide.sinks.delivery.ledger import Ledger, Sighting
 from kubetide.sinks.receiver import Announcement, Delivery, Receiver, Update
 
 

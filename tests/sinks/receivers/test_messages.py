@@ -64,14 +64,14 @@ async def test_a_problem_has_its_cause_the_change_what_to_check_and_its_story(ch
     assert "No longer reported: Deployment/web" in quiet
 
 
-@pytest.mark.parametrize("mark", [Mark.RETIRED, Mark.STOPPED, Mark.SCALED_DOWN])
-async def test_a_problem_whose_pods_only_went_away_is_not_called_resolved(chat, mark):
-    replaced = msgspec.structs.replace(ended(problem(), 330), ending=mark.value)
+async def test_a_problem_whose_pods_only_went_away_is_not_called_resolved(chat):
+    quiet = ended(problem(), 330, ProblemState.QUIET)
+    replaced = msgspec.structs.replace(quiet, ending=Mark.RETIRED.value)
     async with for_problems(*chat) as sink:
         await deliver(sink, announcement("ended", replaced))
     (said,) = texts(chat[1])
     assert "No longer reported: Deployment/web" in said
-    assert f"{mark.value} That does not show that the workload is healthy." in said
+    assert "scaled to zero. That does not show that the workload is healthy." in said
     assert not {"Resolved", "white_check_mark", "Good"} & {*re.findall(r"\w+", said)}
 
 

@@ -20,6 +20,7 @@ from kubetide.model import times
 from kubetide.model.shared_causes import cause_key
 from kubetide.options.base import ProblemTiming
 from kubetide.problems.problem import Problem
+from kubetide.problems.states import is_transient
 from kubetide.sinks.delivery.announced import Announced, SavedIncident
 from kubetide.sinks.delivery.incident import Incident, Member, description_of
 from kubetide.sinks.receiver import Phase, Receiver, Route, Update
@@ -367,8 +368,3 @@ def _significant_fields(sighting: Sighting) -> tuple[object, ...]:
     """What the checkpoint and `due_at` depend on. A mere repeat of an event changes none of it."""
     problem = sighting.problem
     return problem.id, problem.ended, problem.cause, problem.subject, sighting.is_selected
-
-
-def is_transient(problem: Problem) -> bool:
-    """Whether it is a Warning that healthy workloads have in passing, and so was never ongoing."""
-    return problem.state is ProblemState.QUIET and problem.ended <= problem.last_seen

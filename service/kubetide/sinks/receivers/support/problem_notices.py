@@ -10,7 +10,6 @@ from kubetide.model.quantities import span
 from kubetide.model.shared_causes import can_be_shared, workload_key
 from kubetide.problems.advice import ADVICE
 from kubetide.problems.problem import Problem
-from kubetide.problems.signals import REMOVAL_MARKS
 from kubetide.sinks.fairness import round_robin
 from kubetide.sinks.receiver import SinkContext, Update
 from kubetide.sinks.receivers.support.fields import workload_of
@@ -25,7 +24,6 @@ _DIGEST_LINES = 15
 _DIGEST_LINE_CHARACTERS = 160
 _NAMED_WORKLOADS = 10
 _NAMED_PLACES = 3
-_REMOVALS = {mark.value for mark in REMOVAL_MARKS}
 
 
 def of_update(update: Update, context: SinkContext) -> Notice:
@@ -143,15 +141,11 @@ def _change_before(problem: Problem) -> str:
 
 
 def _is_resolved(problems: Sequence[Problem]) -> bool:
-    """In chat, "Resolved" is read as an all-clear for the workload, so it needs a recovery."""
-    return all(it.state is ProblemState.RESOLVED and it.ending not in _REMOVALS for it in problems)
+    return all(it.state is ProblemState.RESOLVED for it in problems)
 
 
 def _endings(problems: Sequence[Problem]) -> list[str]:
-    endings = [ending for ending, _ in Counter(each.ending for each in problems).most_common(2)]
-    if _REMOVALS.intersection(endings):
-        endings.append("That does not show that the workload is healthy.")
-    return endings
+    return [ending for ending, _ in Counter(each.ending for each in problems).most_common(2)]
 
 
 def _end_of(problems: Sequence[Problem]) -> int:
