@@ -360,6 +360,7 @@ async def test_a_slow_reader_skips_states_but_is_told_if_it_misses_an_ending(rep
 
 async def test_a_flood_in_one_namespace_hides_nothing_of_another(replica, monkeypatch):
     monkeypatch.setattr(follower, "LIVE", Limits(50_000, 128))
+    monkeypatch.setattr(follower, "_UNWATCHED", follower._WATCHED)
     async with following(replica):
         await replica.append(*(no_secret(f"w{n}", namespace="flood") for n in range(200)))
         await eventually(lambda: replica.feed.follower.overflowed, "the overflow")
