@@ -1,6 +1,8 @@
 """Fixtures for every test, and isolation from the machine's own settings."""
 
 import asyncio
+import fcntl
+import gc
 import inspect
 import logging
 import os
@@ -16,6 +18,8 @@ CLUSTER_FIXTURES = {"cluster", "own_cluster"}
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cluster: runs against a real Kubernetes API server")
+    # With every test module loaded, the default of 700 spends a tenth of the time on collections.
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +38,16 @@ def pytest_collection(session):
     # Left unset, it would mean ~/.kube/config.
     os.environ["KUBECONFIG"] = os.path.join(home.name, "no-kubeconfig")
     os.environ["XDG_DATA_HOME"] = home.name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Workers take turns at a module, so that in a fresh clone only the first has to compile it."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open() as module:
+        fcntl.flock(module, fcntl.LOCK_EX)
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
