@@ -13,7 +13,7 @@ from kubetide.apiserver.connection import connect
 from kubetide.apiserver.credentials import Credentials
 from tests.apiserver import servers
 from tests.apiserver.servers import PROXIED_NAME, Issuing, Server, jwt
-from tests.support.tools import tool
+from tests.support.tools import GO_SETTINGS, tool
 
 V1, V1BETA1 = "client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"
 
@@ -136,7 +136,7 @@ class World(ExitStack):
         env = {"PATH": os.defpath, "KUBERNETES_MASTER": self.plain.url, **self.env}
         return subprocess.run(
             [tool("kubectl"), "version", *flags],
-            env=env,
+            env=GO_SETTINGS | env,
             cwd=self.directory,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -1,6 +1,7 @@
 """A real etcd and kube-apiserver on loopback, and the faults that can befall them."""
 
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ import urllib3
 
 from tests.support.kube_api import ApiError, KubeApi
 from tests.support.processes import Daemon, free_port
-from tests.support.tools import kubernetes_version, tool
+from tests.support.tools import GO_SETTINGS, kubernetes_version, tool
 from tests.support.waiting import wait_until
 
 __all__ = ["ApiError", "ControlPlane", "free_port"]
@@ -199,8 +200,9 @@ class ControlPlane(KubeApi):
             f"--listen-client-urls={etcd.url}",
             f"--advertise-client-urls={etcd.url}",
             "--unsafe-no-fsync",
-            "--heartbeat-interval=20",
-            "--election-timeout=200",
+            # A start waits for one election, and an idle etcd wakes for each heartbeat.
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
             program="etcd",
         )
         wait_until(lambda: self._is_healthy(etcd), "etcd to be healthy", START_TIMEOUT)
@@ -245,7 +247,9 @@ class ControlPlane(KubeApi):
         if name in self._daemons:
             raise RuntimeError(f"{name} is already running")
         command = [tool(program or name, self.version), *flags]
-        self._daemons[name] = Daemon(command, self.directory / f"{name}.log")
+        # A benchmark needs the servers at their full speed.
+        env = GO_SETTINGS if "PYTEST_CURRENT_TEST" in os.environ else None
+        self._daemons[name] = Daemon(command, self.directory / f"{name}.log", env)
 
     def _kill(self, name: str) -> None:
         if daemon := self._daemons.pop(name, None):
@@ -258,7 +262,10 @@ class ControlPlane(KubeApi):
 
 
 def _run(*command: str | Path, stdin: str | None = None) -> str:
-    result = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=120)
+    env = os.environ | GO_SETTINGS
+    result = subprocess.run(
+        command, input=stdin or "", env=env, capture_output=True, text=True, timeout=120
+    )
     if result.returncode:
         raise RuntimeError(f"{Path(command[0]).name} failed: {result.stderr.strip()}")
     return result.stdout

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 # Below the ephemeral ranges of Linux and macOS, so that no outgoing connection takes one.
@@ -22,12 +22,15 @@ _DIE_WITH_PARENT = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<
 class Daemon:
     """A server that writes to a log file and never outlives this process."""
 
-    def __init__(self, command: Sequence[str | Path], log: Path) -> None:
+    def __init__(
+        self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
+    ) -> None:
         self._name = Path(command[0]).name
         self._log = log
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 ["sh", "-c", _DIE_WITH_PARENT, "sh", *command],
+                env={**os.environ, **(env or {})},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -37,6 +37,10 @@ PACKAGES = {
     "weed": "seaweedfs=4.18",
 }
 
+# With Go's defaults, Helm, kubectl and a starting control plane spend a third of their CPU on
+# collecting garbage and on waking idle threads.
+GO_SETTINGS = {"GOGC": "400", "GOMAXPROCS": "1"}
+
 _failures: dict[str, str] = {}
 
 

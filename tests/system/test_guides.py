@@ -12,7 +12,7 @@ import yaml
 
 from kubetide.sinks.config import sinks_file
 from tests.support.server import Kubetide
-from tests.support.tools import tool
+from tests.support.tools import GO_SETTINGS, tool
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -48,7 +48,14 @@ def test_a_guides_sinks_files_are_valid(guide):
 def test_the_chart_renders_with_the_guides_values():
     for values in (*yaml_blocks("install"), *yaml_blocks("chat")[1:]):
         command = [tool("helm"), "template", "kubetide", ROOT / "helm/kubetide", "--values=-"]
-        done = subprocess.run(command, input=values, capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            command,
+            input=values,
+            env=os.environ | GO_SETTINGS,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
         assert done.returncode == 0, done.stderr
 
 

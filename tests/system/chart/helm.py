@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.tools import tool
+from tests.support.tools import GO_SETTINGS, tool
 
 REPOSITORY = Path(__file__).parents[3]
 CHART = REPOSITORY / "helm" / "kubetide"
@@ -19,11 +19,12 @@ class HelmError(RuntimeError):
 
 
 def helm(*arguments, values=None, kubeconfig=None):
+    kubeconfig = kubeconfig or os.environ["KUBECONFIG"]
     with tempfile.TemporaryDirectory(prefix="kubetide-helm-") as home:
         result = subprocess.run(
             [tool("helm"), *arguments, *([] if values is None else ["--values=-"])],
             input=json.dumps(values),
-            env={"HOME": home, "KUBECONFIG": str(kubeconfig or os.environ["KUBECONFIG"])},
+            env=GO_SETTINGS | {"HOME": home, "KUBECONFIG": str(kubeconfig)},
             capture_output=True,
             text=True,
             timeout=300,
@@ -36,7 +37,7 @@ def helm(*arguments, values=None, kubeconfig=None):
 class Manifest:
     def __init__(self, text):
         self.text = text
-        self.objects = [each for each in yaml.safe_load_all(text) if each]
+        self.objects = [each for each in yaml.load_all(text, yaml.CSafeLoader) if each]
 
     def all(self, kind):
         return [each for each in self.objects if each["kind"] == kind]
