@@ -1,26 +1,20 @@
 """Readers with real tokens, and both kinds of client."""
 
 import json
-import sys
 from dataclasses import dataclass
 
 import grpc
 import pytest
 import urllib3
 
-# The product, with checks that come round in a fraction of a second.
-HURRIED = [
-    sys.executable,
-    "-c",
-    """
-from kubetide.access import reviews, tls
-from kubetide.cli.main import main
-from kubetide.feed import watch
-reviews.ACCEPTED_SECONDS = reviews.REFUSED_SECONDS = tls.POLL_SECONDS = 0.1
-watch.HEARTBEAT_SECONDS = watch.RECHECK_SECONDS = 0.1
-main()
-""",
-]
+# Constants with which the product's checks come round in a fraction of a second.
+HURRIED = {
+    "kubetide.access.reviews.ACCEPTED_SECONDS": 0.1,
+    "kubetide.access.reviews.REFUSED_SECONDS": 0.1,
+    "kubetide.access.tls.POLL_SECONDS": 0.1,
+    "kubetide.feed.watch.HEARTBEAT_SECONDS": 0.1,
+    "kubetide.feed.watch.RECHECK_SECONDS": 0.1,
+}
 
 
 @dataclass

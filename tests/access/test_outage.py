@@ -11,7 +11,7 @@ from tests.support.waiting import wait_until
 def test_calls_and_streams_end_unavailable_until_the_api_server_is_back(own_cluster):
     team, leaver = Team.create(own_cluster), Team.create(own_cluster)
     mine, path = in_namespaces(team.namespace), f"/v1/events?namespace={team.namespace}"
-    with Kubetide.watching(own_cluster, flags=["--auth=kubernetes"], command=HURRIED) as server:
+    with Kubetide.watching(own_cluster, flags=["--auth=kubernetes"], constants=HURRIED) as server:
         watch = server.watch(team.token, include=mine)
         sse = fetch(server, f"/v1/events/watch?namespace={team.namespace}", team.token)
         server.call("GetStatus", leaver.token, namespaces=[leaver.namespace])
@@ -58,7 +58,7 @@ def test_with_a_grace_history_is_read_in_an_outage_and_each_call_is_logged(own_c
     own_cluster.create_event(team.namespace, "before")
     mine, path = in_namespaces(team.namespace), f"/v1/events?namespace={team.namespace}"
     flags = ["--auth=kubernetes", "--auth-outage-grace=1h"]
-    with Kubetide.watching(own_cluster, flags=flags, command=HURRIED) as server:
+    with Kubetide.watching(own_cluster, flags=flags, constants=HURRIED) as server:
         assert refusal(server.call, "ListEvents", team.token)[0] == "PERMISSION_DENIED"
         server.call("ListEvents", team.token, include=mine)
         own_cluster.stop_apiserver()

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.integration
 
 @pytest.fixture(scope="module")
 def server(cluster):
-    with Kubetide.watching(cluster, flags=["--auth=kubernetes"], command=HURRIED) as server:
+    with Kubetide.watching(cluster, flags=["--auth=kubernetes"], constants=HURRIED) as server:
         yield server
 
 

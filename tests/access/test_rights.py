@@ -24,7 +24,7 @@ def events(cluster, ours, theirs):
 
 @pytest.fixture(scope="module")
 def server(cluster, events):
-    with Kubetide.watching(cluster, flags=AUTH, command=HURRIED) as server:
+    with Kubetide.watching(cluster, flags=AUTH, constants=HURRIED) as server:
         yield server
 
 

@@ -105,7 +105,7 @@ def test_probes_answer_over_tls_while_the_journal_is_being_opened(cluster, tls, 
 
 def test_an_allowed_scraper_goes_on_while_the_api_server_is_down(own_cluster):
     scraper, newcomer = token_of_scraper(own_cluster), own_cluster.admin_token
-    with Kubetide.watching(own_cluster, flags=["--auth=kubernetes"], command=HURRIED) as server:
+    with Kubetide.watching(own_cluster, flags=["--auth=kubernetes"], constants=HURRIED) as server:
         assert get(server.metrics, "/metrics", scraper).status == 200
         own_cluster.stop_apiserver()
 

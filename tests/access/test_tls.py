@@ -43,7 +43,7 @@ def mount(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(mount):
     flags = "--demo", "--tls-cert", mount / "tls.crt", "--tls-key", mount / "tls.key"
-    with Kubetide(*flags, command=HURRIED) as server:
+    with Kubetide(*flags, constants=HURRIED) as server:
         yield server
 
 

@@ -1,6 +1,5 @@
 import logging
 import shlex
-import subprocess
 from contextlib import contextmanager
 
 import pytest
@@ -10,7 +9,7 @@ from click.testing import CliRunner
 from kubetide.cli.main import main
 from tests.connect.installed import CONFIG_MAP, Installed, Person, write_kubeconfig
 from tests.connect.kubelet import Kubelet
-from tests.support.server import KUBETIDE
+from tests.support.forking import Forked
 from tests.support.waiting import wait_until
 
 
@@ -78,11 +77,8 @@ def started(tmp_path):
             wait_until(is_there, repr(text), timeout=90)
             return log.read_text()
 
-        with log.open("w") as output:
-            command = [*KUBETIDE, *shlex.split(line)]
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
+        log.write_text("")
+        process = Forked(shlex.split(line), log, log)
         try:
             yield until
             process.terminate()

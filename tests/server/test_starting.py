@@ -24,16 +24,17 @@ def demo():
 
 def only_line_of_failure(*flags):
     """Later flags win over those that `Kubetide` gives."""
-    run = subprocess.run(
-        Kubetide(*flags).command_line(), capture_output=True, text=True, timeout=60
-    )
+    run = Kubetide(*flags).run_until_exit()
     assert run.returncode != 0
     (line,) = run.stderr.splitlines()
     return line
 
 
 def test_no_kubeconfig_points_to_the_demo():
-    line = only_line_of_failure()
+    """In a new interpreter, whose imports and exit must add no line."""
+    run = subprocess.run(Kubetide().command_line(), capture_output=True, text=True, timeout=60)
+    assert run.returncode != 0
+    (line,) = run.stderr.splitlines()
     assert "there is no kubeconfig at" in line
     assert "--demo" in line
 
@@ -99,7 +100,7 @@ def test_flags_that_conflict_are_refused(flags, message):
     ],
 )
 def test_a_bad_value_names_its_flag(flag):
-    run = subprocess.run(Kubetide(flag).command_line(), capture_output=True, text=True, timeout=60)
+    run = Kubetide(flag).run_until_exit()
     assert run.returncode == 2
     assert f"Invalid value for '{flag.partition('=')[0]}'" in run.stderr
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,15 +10,12 @@ import pytest
 
 from tests.sinks.webhook import Webhook
 from tests.support.events import make_event
-from tests.support.server import KUBETIDE, Kubetide
+from tests.support.forking import run_forked
+from tests.support.server import Kubetide
 from tests.support.stand_in import StandIn
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
-
-
-def kubetide(*words):
-    return subprocess.run([*KUBETIDE, *map(str, words)], capture_output=True, text=True, timeout=60)
 
 
 def sinks_file(folder, **sinks):
@@ -43,21 +39,21 @@ def test_check_and_serve_refuse_a_misspelt_key_alike(tmp_path, dump):
     expected = f"Error: {path}, line 4: `strat` is not a key here. Did you mean `start`?\n"
     listen = [f"--{port}-listen=127.0.0.1:0" for port in ("grpc", "http", "metrics")]
     for command in (["sinks", "check"], ["serve", *listen, "--from-file", dump, "--sinks"]):
-        result = kubetide(*command, path)
+        result = run_forked(*command, path)
         assert (result.returncode, result.stderr.endswith(expected)) == (1, True), result.stderr
     path.write_text(path.read_text().replace("strat", "start"))
-    assert kubetide("sinks", "check", path).stdout == "log: stdout, from now, every event\n"
+    assert run_forked("sinks", "check", path).stdout == "log: stdout, from now, every event\n"
 
 
 def test_a_test_sends_one_sample_and_a_dry_run_sends_nothing(tmp_path):
     with Webhook() as webhook:
         (tmp_path / "url").write_text(f"{webhook.url}/sesame-in-the-path\n")
         path = sinks_file(tmp_path, hook={"webhook": {"url_file": str(tmp_path / "url")}})
-        dry = kubetide("sinks", "test", path, "hook", "--dry-run")
+        dry = run_forked("sinks", "test", path, "hook", "--dry-run")
         assert webhook.posts == []
-        assert kubetide("sinks", "test", path, "hook", "--cluster-name=prod").returncode == 0
+        assert run_forked("sinks", "test", path, "hook", "--cluster-name=prod").returncode == 0
         webhook.status = 403
-        denied = kubetide("sinks", "test", path, "hook")
+        denied = run_forked("sinks", "test", path, "hook")
     (event,) = webhook.posts[0].events
     assert (event["reason"], event["cluster"]) == ("SinkTest", "prod")
     assert json.loads(dry.stdout.partition("\n\n")[2])["events"][0]["reason"] == "SinkTest"
@@ -69,10 +65,10 @@ def test_a_test_sends_one_sample_and_a_dry_run_sends_nothing(tmp_path):
 def test_a_dry_run_puts_a_dump_through_the_filters_and_groups(tmp_path, dump):
     sink = {"stdout": {}, "exclude": [{"reasons": ["Started"]}], "group": {"by": ["reason"]}}
     path = sinks_file(tmp_path, log=sink)
-    lines = kubetide("sinks", "test", path, "log", "--dry-run", "--from-file", dump).stdout
+    lines = run_forked("sinks", "test", path, "log", "--dry-run", "--from-file", dump).stdout
     groups = [json.loads(line)["group"] for line in lines.splitlines()]
     assert [(it["key"]["reason"], it["count"]) for it in groups] == [("BackOff", 2), ("Failed", 1)]
-    assert "Did you mean `log`?" in kubetide("sinks", "test", path, "logs").stderr
+    assert "Did you mean `log`?" in run_forked("sinks", "test", path, "logs").stderr
 
 
 def test_convert_prints_a_valid_file_and_names_what_it_left_out(tmp_path):
@@ -80,13 +76,13 @@ def test_convert_prints_a_valid_file_and_names_what_it_left_out(tmp_path):
     route = {"match": [{"receiver": "log"}, {"receiver": "queue"}]}
     receivers = [{"name": "log", "stdout": {}}, {"name": "queue", "sqs": {}}]
     old.write_text(json.dumps({"route": route, "receivers": receivers}), "utf-8-sig")
-    result = kubetide("sinks", "convert", old)
+    result = run_forked("sinks", "convert", old)
     assert "receivers[queue]: left out, since kubetide has no sqs receiver" in result.stderr
     assert result.returncode == 1
     new.write_text(result.stdout)
-    assert kubetide("sinks", "check", new).stdout.startswith("log: stdout")
+    assert run_forked("sinks", "check", new).stdout.startswith("log: stdout")
     old.write_text(json.dumps({"route": route, "receivers": receivers[:1]}))
-    assert kubetide("sinks", "convert", old).returncode == 0
+    assert run_forked("sinks", "convert", old).returncode == 0
 
 
 def test_health_shows_in_the_status_and_the_metrics_and_no_secret_does(tmp_path, dump):

@@ -17,7 +17,7 @@ from pathlib import Path
 import grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.forking import Forked
+from tests.support.forking import Forked, run_forked
 from tests.support.messages import SERVICE, request_of, response_class
 from tests.support.processes import free_port
 from tests.support.tools import skip_if_in_process
@@ -35,12 +35,14 @@ class Kubetide:
     """Runs inside a `with` block. Its ports and data directory outlive restarts.
 
     It is forked, which is quick. With another `command`, or an `env`, it gets a new interpreter.
+    `constants` are as for `Forked`.
     """
 
-    def __init__(self, *flags, env=None, command=KUBETIDE):
+    def __init__(self, *flags, env=None, command=KUBETIDE, constants=None):
         self.flags = [str(flag) for flag in flags]
         self.env = env or {}
         self.command = command
+        self._constants = constants
         self.grpc, self.http, self.metrics = (f"127.0.0.1:{free_port()}" for _ in range(3))
         self._directory = tempfile.TemporaryDirectory(prefix="kubetide-")
         self.data_dir = Path(self._directory.name, "data")
@@ -76,10 +78,18 @@ class Kubetide:
         assert "Traceback" not in output
 
     def command_line(self):
+        return [*self.command, *self._arguments()]
+
+    def _arguments(self):
         return [
-            *(*self.command, "serve", f"--data-dir={self.data_dir}", f"--grpc-listen={self.grpc}"),
+            *("serve", f"--data-dir={self.data_dir}", f"--grpc-listen={self.grpc}"),
             *(f"--http-listen={self.http}", f"--metrics-listen={self.metrics}", *self.flags),
         ]
+
+    def run_until_exit(self):
+        """Runs a server that is expected not to start, and gives its status and output."""
+        assert self.command == KUBETIDE
+        return run_forked(*self._arguments(), env=self.env)
 
     def start(self, wait=True):
         skip_if_in_process()
@@ -90,7 +100,9 @@ class Kubetide:
     def _spawn(self):
         line = self.command_line()
         if line[: len(KUBETIDE)] == KUBETIDE and not self.env:
-            return Forked(line[len(KUBETIDE) :], self._directory.name, self._log)
+            arguments, folder = line[len(KUBETIDE) :], self._directory.name
+            return Forked(arguments, self._log, self._log, cwd=folder, constants=self._constants)
+        assert not self._constants, "only a fork can be given constants"
         with self._log.open("ab") as log:
             return subprocess.Popen(
                 line,

@@ -1,11 +1,9 @@
 """One small file for each kind of fault, with its right answer."""
 
-import subprocess
-
 import pytest
 
 from tests.sources.dump.helpers import CASES, contents, event, lines, names, refusal, saved
-from tests.support.server import KUBETIDE
+from tests.support.forking import run_forked
 
 THREE = ["web-1.1", "web-2.1", "web-3.1"]
 
@@ -100,8 +98,7 @@ async def test_the_exporters_cluster_name_is_the_cluster():
 
 def test_the_command_takes_several_files_and_strict():
     def run(*flags):
-        command = [*KUBETIDE, "top", *flags]
-        return subprocess.run(command, cwd=CASES, capture_output=True, text=True, timeout=120)
+        return run_forked("top", *flags, cwd=CASES)
 
     assert "9 occurrences" in run("--from-file=a.json", "--from-file=b.json", "--strict").stderr
     strict = run("--from-file=a.json", "--from-file=cut-list.json", "--strict")

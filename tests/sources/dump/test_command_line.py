@@ -8,12 +8,15 @@ import subprocess
 import pytest
 
 from tests.sources.dump.helpers import SAMPLES, contents, event, lines, saved
+from tests.support.forking import run_forked
 from tests.support.server import KUBETIDE
 
 
 @pytest.mark.parametrize("form", ["json", "yaml"])
 async def test_its_output_is_read_back_as_the_same_events(form, tmp_path):
-    printed = _events(SAMPLES / "list.json", "-o", form).stdout
+    done = run_forked("events", "--from-file", SAMPLES / "list.json", "-o", form)
+    assert done.returncode == 0, done.stderr
+    printed = done.stdout
     assert await contents(saved(tmp_path, printed)) == await contents(SAMPLES / "list.json")
 
 

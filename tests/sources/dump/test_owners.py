@@ -1,21 +1,20 @@
 """Where a dump's events happened, from its objects and from what its events say."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.owners.objects import made, reference
 from tests.sources.dump.helpers import CASES, contents, event, lines, saved
-from tests.support.server import KUBETIDE
+from tests.support.forking import run_forked
 
 OPERATOR = CASES / "operator-owns-deployment.json"
 
 
 def run(*arguments):
-    return subprocess.run(
-        [*KUBETIDE, *arguments], capture_output=True, text=True, check=True
-    ).stdout
+    done = run_forked(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def owners_of(found):

@@ -63,8 +63,7 @@ def test_several_files_are_served_as_one_and_strict_refuses_a_loss_in_any(tmp_pa
         assert sorted(each.name for each in server.call("ListEvents").events) == ["a", "b"]
 
     second.write_text(lines(event("b"), event("cut"))[:-20])
-    command = Kubetide(*arguments).command_line()
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = Kubetide(*arguments).run_until_exit()
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1
     assert f"cannot read {second}, line 2, " in result.stderr

@@ -103,7 +103,7 @@ def hub(cluster, kafka, shop, everything, tmp_path_factory):
     sinks.write_text(json.dumps({"sinks": [{"name": f"for-{SECRET}", "stdout": {}}]}))
     flags = ["--auth=kubernetes", f"--kubeconfig={cluster.kubeconfig}", f"--sinks={sinks}"]
     flags += [f"--from-kafka={kafka.for_hubs.address}", f"--kafka-topic={topic.name}"]
-    with Kubetide(*flags, "--silent-after=1h", command=HURRIED) as server:
+    with Kubetide(*flags, "--silent-after=1h", constants=HURRIED) as server:
         topic.write(west.progress(), east.progress())
         server.exports_end_at = exports_end_at
         yield server

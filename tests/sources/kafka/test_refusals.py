@@ -1,6 +1,5 @@
 """What a hub or an edge refuses at start-up, before it needs Kafka."""
 
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -42,7 +41,7 @@ def test_an_edge_with_no_cluster_name_does_not_start(tmp_path):
     )
     with StandIn(tmp_path) as api:
         edge = Kubetide.watching(api, flags=[f"--sinks={sinks}"])
-        result = subprocess.run(edge.command_line(), capture_output=True, text=True, timeout=60)
+        result = edge.run_until_exit()
     assert result.returncode != 0
     assert "needs --cluster-name" in result.stderr
 
@@ -52,6 +51,6 @@ def test_a_hub_whose_sink_writes_to_its_own_topic_does_not_start(tmp_path):
         "sinks: [{name: copy, kafka: {brokers: ['127.0.0.1:1']}}]"
     )
     hub = Kubetide("--from-kafka=127.0.0.1:1", f"--sinks={sinks}")
-    result = subprocess.run(hub.command_line(), capture_output=True, text=True, timeout=60)
+    result = hub.run_until_exit()
     assert result.returncode != 0
     assert "this hub reads a topic named kubetide" in result.stderr

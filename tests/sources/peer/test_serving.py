@@ -134,7 +134,7 @@ def test_peers_work_with_auth_and_tls(cluster, namespace, tmp_path, audience):
 def test_flags_that_cannot_work_are_refused_at_the_start(api, flags, complaint):
     # With no directory for its journal, a server that got past the check would stop there.
     server = Kubetide.watching(api, flags=[*flags.split(), f"--data-dir={api.kubeconfig}/none"])
-    result = subprocess.run(server.command_line(), capture_output=True, text=True, timeout=60)
+    result = server.run_until_exit()
     server.__exit__()
     assert result.returncode == 1
     assert complaint in result.stderr

@@ -3,7 +3,6 @@
 import os
 import resource
 import sqlite3
-import subprocess
 import threading
 import time
 from contextlib import closing
@@ -102,7 +101,7 @@ def test_a_journal_that_cannot_be_opened_is_explained_and_left_as_it_is(api):
         ):
             spoil(path)
             spoiled = path.read_bytes()
-            run = subprocess.run(server.command_line(), capture_output=True, text=True, timeout=60)
+            run = server.run_until_exit()
             (line,) = run.stderr.splitlines()
             assert (run.returncode, message in line, str(path) in line) == (1, True, True), line
             assert path.read_bytes() == spoiled
