@@ -180,6 +180,20 @@ async def test_a_named_workloads_blocks_are_read_once_and_no_others(replica, fet
     assert fetches == [(1, True), (3, True)]
 
 
+async def test_a_list_that_fails_leaves_no_fetch_running(replica, fetches, monkeypatch):
+    async def refuse(*_):
+        raise Unavailable("no more")
+
+    for ago in (90, 60, 30):
+        await seal(replica, no_secret(ago=ago))
+    monkeypatch.setattr(problem_input, "add_rows", refuse)
+    before = asyncio.all_tasks()
+    with pytest.raises(Unavailable, match="no more"):
+        await listed(replica)
+    assert fetches == [(1, True), (2, True)]
+    assert all(task.cancelling() for task in asyncio.all_tasks() - before)
+
+
 async def test_naming_an_operators_deployment_gives_the_whole_problem_of_its_workload(replica):
     def owners(record):
         operator = Workload("Kafka", "queue", False, "kafka.strimzi.io")

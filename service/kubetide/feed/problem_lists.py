@@ -15,7 +15,7 @@ from kubetide.feed.problem_input import (
     selects_whole_tenants,
     size_of,
 )
-from kubetide.feed.problem_replay import Replay
+from kubetide.feed.problem_replay import ProblemReplay
 from kubetide.feed.scope import Scope
 from kubetide.journal.read.queries import Query
 from kubetide.model import times
@@ -47,7 +47,7 @@ class ProblemSearch:
         self.overflowed: dict[Tenant, int] = {}
         self._scope = scope
         self._query = query
-        self._replay = Replay(scope, query)
+        self._replay = ProblemReplay(scope, query)
         self._since = since
         self._now = min(until, times.now(), scope.upstream.ends_at)
 

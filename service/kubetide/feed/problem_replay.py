@@ -102,7 +102,7 @@ def _node_recoveries(segment: Segment, rows: Sequence[int]) -> list[int]:
     ]
 
 
-class Replay:
+class ProblemReplay:
     """Reads the events that a request's problems are made from.
 
     A problem needs all of its workload's events, whatever the filters say. So rows are left out
