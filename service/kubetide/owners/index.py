@@ -196,7 +196,7 @@ class OwnerIndex:
 
     def find(self, record: Record) -> Ownership | None:
         """All that is known of an event's object and its namespace. None if that is nothing."""
-        if not (self._tables or self._deleted or self._creators):
+        if self._is_empty():
             return None
         if (now := self._clock()) >= self._answers_expire_at or len(self._answers) >= _MAX_ANSWERS:
             self._answers, self._answers_expire_at = {}, now + _ANSWER_SECONDS
@@ -216,6 +216,8 @@ class OwnerIndex:
 
         `copied` is what the event itself holds of its object, in case the index lacks it.
         """
+        if not copied and self._is_empty():
+            return None
         return self._with_node(self._look_up(record, copied), record)
 
     def namespace_labels(self, record: Record) -> Labels:
@@ -229,6 +231,9 @@ class OwnerIndex:
         table = self._tables.get(_NAMESPACES)
         entry = table.get(name_key(namespace)) if table and is_inside else None
         return labels_of(entry.packed) if entry else ()
+
+    def _is_empty(self) -> bool:
+        return not (self._tables or self._deleted or self._creators)
 
     def _look_up(self, record: Record, copied: Entry | None) -> _Answer:
         kind, name, uid = record.regarding_kind, record.regarding_name, record.regarding_uid
