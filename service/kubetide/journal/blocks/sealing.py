@@ -14,7 +14,7 @@ from kubetide.journal import provenance
 from kubetide.journal.blocks import block_format
 from kubetide.journal.blocks.block_format import Bounds, Tombstones
 from kubetide.journal.read.reader import JournalReader
-from kubetide.journal.sqlite.schema import INDEX_PARTITION_BITS, long_key, short_key
+from kubetide.journal.sqlite.schema import INDEX_PARTITION_BITS, long_key, short_keys
 from kubetide.journal.sqlite.tables import EncodedBlock, SealedSpan, SealedStats, TenantUsage
 from kubetide.model.record import Record, Tenant
 from kubetide.model.segment import Columns, Records
@@ -61,7 +61,7 @@ def pack_block(number: int, epoch: int, rows: Columns, tombstones: Tombstones) -
         frames,
         block_format.encode_tombstones(tombstones) if tombstones else b"",
         [None if spreads else _rollup(rows, attributes) for attributes in ROLLUPS.values()],
-        {short_key(name, term) for name in INDEXED for term in index_terms(name, rows)},
+        {key for name in INDEXED for key in short_keys(name, index_terms(name, rows))},
         _usage_by_tenant(number, rows, len(columns) + len(frames)),
     )
 

@@ -120,6 +120,12 @@ def short_key(*texts: str) -> int:
     return zlib.crc32("\0".join(texts).encode()) - (1 << 31)
 
 
+def short_keys(first: str, seconds: Iterable[str]) -> list[int]:
+    """The `short_key` of `first` with each of `seconds`, in half the time."""
+    begun = zlib.crc32(f"{first}\0".encode())
+    return [zlib.crc32(second.encode(), begun) - (1 << 31) for second in seconds]
+
+
 def long_key(*texts: str) -> int:
     """A 48-bit hash, which SQLite stores in 6 bytes."""
     hashed = _new_hash()
