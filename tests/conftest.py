@@ -18,7 +18,7 @@ CLUSTER_FIXTURES = {"cluster", "own_cluster"}
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cluster: runs against a real Kubernetes API server")
-    # With every test module loaded, the default of 700 spends a tenth of the time on collections.
+    # With every test module loaded, Python's default of 700 makes garbage collection costly.
     gc.set_threshold(50_000)
 
 
@@ -55,6 +55,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if CLUSTER_FIXTURES.intersection(item.fixturenames):
             item.add_marker("cluster")
+
+
+def pytest_collection_finish():
+    # The modules and the tests stay to the end, so the garbage collector can pass over them.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
