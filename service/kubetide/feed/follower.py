@@ -22,7 +22,7 @@ from kubetide.model.record import Record, Tenant
 from kubetide.model.segment import Segment
 from kubetide.problems.engine import LIVE, LOOK_BACK, Engine
 from kubetide.problems.problem import Problem
-from kubetide.problems.reading import NEEDED_REASONS
+from kubetide.problems.reading import NEEDED_REASONS, warnings_and
 from kubetide.runtime.fair_shares import SERVER
 from kubetide.runtime.scheduler import Job
 
@@ -305,7 +305,7 @@ class Follower:
         async def visit(segment: Segment, rows: Sequence[int]) -> None:
             nonlocal forgot_at
             rows = in_selected_streams(segment, rows, selection)
-            rows = problem_input.needed_rows(segment, rows, NEEDED_REASONS)
+            rows = warnings_and(segment, rows, NEEDED_REASONS)
             await problem_input.add_rows(self._engine, segment, rows, None, query.job)
             # Blocks are only roughly in the order of time, so forgetting stays an hour behind.
             behind = min(segment.column("end_time")) - _HOUR

@@ -16,7 +16,7 @@ from kubetide.model import times
 from kubetide.model.record import Tenant
 from kubetide.model.segment import Segment
 from kubetide.model.streams import StreamId
-from kubetide.problems import reading, rules
+from kubetide.problems import rules
 from kubetide.problems.causes import Cause
 from kubetide.problems.engine import LOOK_BACK, Engine
 from kubetide.problems.look_back import LookBack, WorkloadKey
@@ -108,11 +108,6 @@ def overflow_gaps(scope: Scope, overflowed: Mapping[Tenant, int]) -> list[Gap]:
         for tenant, time in overflowed.items()
         if tenants[tenant]
     )
-
-
-def needed_rows(segment: Segment, rows: Iterable[int], reasons: Collection[str]) -> list[int]:
-    """The Warnings, and the rows that have one of the reasons."""
-    return reading.warnings_and(segment, rows, reasons)
 
 
 async def add_rows(
