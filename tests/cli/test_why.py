@@ -268,6 +268,21 @@ def test_a_pod_or_a_node_leads_to_the_whole_problem(why):
         assert "cart" not in shown
 
 
+@pytest.mark.parametrize(
+    ("now", "state"),
+    [
+        ("10:02:00", "possibly transient"),
+        ("10:06:00", "ongoing"),
+        ("23:00:00", "no longer reported"),
+    ],
+)
+def test_a_pending_pod_is_no_longer_reported_only_after_a_silence(why, now, state):
+    message = "0/3 nodes are available: 3 node(s) were unschedulable."
+    events = [warning("a", POD, "FailedScheduling", message), event("b", "Pod/other", last=now)]
+    assert f", {state}" in why(events, "--since 2024-05-01")
+    assert f"**{state.capitalize()}**" in why(events, "--since 2024-05-01 -o markdown")
+
+
 def test_a_dumps_facts_have_no_age_limit(why):
     stalled = {"type": "Progressing", "reason": "ProgressDeadlineExceeded"}
     deployment = {

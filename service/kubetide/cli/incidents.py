@@ -58,8 +58,14 @@ class Incident:
     def state(self) -> str:
         if self.is_ongoing:
             return "ongoing"
-        is_resolved = all(each.state == "resolved" for each in self.problems)
-        return "resolved" if is_resolved else "no longer reported"
+        quiet = [each for each in self.problems if each.state != "resolved"]
+        if not quiet:
+            return "resolved"
+        last = max(quiet, key=lambda each: each.last_seen)
+        # Silence ends a problem after its last sign. One that ended sooner was never ongoing, and
+        # may still be reported, like a pod that has only just begun to wait for a node.
+        is_transient = last.ended is not None and last.ended <= last.last_seen
+        return "possibly transient" if is_transient else "no longer reported"
 
     @property
     def began(self) -> datetime:

@@ -29,6 +29,7 @@ EVENTS = [
     ),
     event("data", 400, "db-0", "Scheduled", "Assigned to node-1"),
     warning("odd", 800, "one-0", MARKUP, f"{MARKUP}\u202e" + "x" * 500),
+    warning("drain", -30_000, "db-0", "FailedScheduling", "no nodes available to schedule pods"),
     event("calm", 900, "idle-0", "Pulled", "Pulled image idle:1"),
     *(
         warning("many", -9000 - each, f"job{each}", "Odd", "Odd", "Deployment", "apps/v1")
@@ -142,9 +143,14 @@ def test_a_dumps_problems_stand_as_they_did_when_it_was_saved(tab, server):
 
 def test_a_quiet_problem_is_not_said_to_have_ended(tab, server):
     tab.open(server, view="problems", namespace="many", workload="Deployment/job0")
-    expect(cards(tab).locator(".badge")).to_have_text("Quiet")
+    expect(cards(tab).locator(".badge")).to_have_text("No longer reported")
     expect(cards(tab).locator(".ending")).to_have_text("It is no longer reported.")
     expect(tab.notices).to_be_empty()
+
+
+def test_a_pod_that_has_just_begun_to_wait_is_possibly_transient(tab, server):
+    tab.open(server, view="problems", namespace="drain", since=at(-30_060), until=at(-29_900))
+    expect(cards(tab).locator(".badge")).to_have_text("Possibly transient")
 
 
 def test_no_empty_table_is_shown_while_the_problems_load(tab, server):

@@ -66,7 +66,9 @@ class Incident(_Shape, kw_only=True):
 
     cause: str
     subject: Annotated[str, Meta(description="The container, image, node or such at fault.")] = ""
-    state: Annotated[str, Meta(description="ongoing, resolved, or no longer reported.")]
+    state: Annotated[
+        str, Meta(description="ongoing, resolved, no longer reported, or possibly transient.")
+    ]
     is_new: bool = False
     workloads: list[Workload]
     more_workloads: int = 0

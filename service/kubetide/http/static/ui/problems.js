@@ -219,12 +219,14 @@ export class Problems {
   }
 }
 
-function stateBadge({ isOngoing, isResolved }) {
+function stateBadge({ isOngoing, isResolved, ended, lastSeen }) {
+  // Silence ends a problem after its last sign. One that ended sooner was never ongoing.
+  const quiet = ended <= lastSeen ? "Possibly transient" : "No longer reported";
   const [tone, label] = isOngoing
     ? ["broken", "Ongoing"]
     : isResolved
       ? ["live", "Resolved"]
-      : ["idle", "Quiet"];
+      : ["idle", quiet];
   return element("span", { class: "badge", "data-state": tone }, label);
 }
 
