@@ -138,6 +138,20 @@ def test_a_token_that_is_pasted_in_place_of_its_source_is_not_shown(option):
     assert "sesame" not in f"{raised.value} {secret}"
 
 
+def test_a_secrets_file_that_cannot_be_read_is_told_with_the_cause(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    secret = Secret("url_file", file="slack-url.txt")
+    with pytest.raises(Unusable) as missing:
+        secret.read()
+    assert str(missing.value) == (
+        "url_file: cannot read the file that it names, relative to the working directory: "
+        "No such file or directory"
+    )
+    (tmp_path / "slack-url.txt").mkdir()
+    with pytest.raises(Unusable, match=r"^url_file: cannot read slack-url\.txt: Is a directory$"):
+        secret.read()
+
+
 async def test_records_for_a_hub_need_a_cluster_name_at_the_start_and_on_a_change(
     replica, tmp_path
 ):

@@ -107,15 +107,20 @@ class Secret:
                 raise Unusable(f"{self._option}: {self} is over {_MAX_BYTES >> 10} KiB")
             return data.decode("utf-8-sig")
         except OSError as error:
-            raise Unusable(f"{self._option}: cannot read {self}: {error.strerror}") from None
+            what = self._file
+            if not self._is_surely_a_path():
+                what = "the file that it names, relative to the working directory"
+            raise Unusable(f"{self._option}: cannot read {what}: {error.strerror}") from None
         except UnicodeDecodeError:
             raise Unusable(f"{self._option}: {self} is not UTF-8 text") from None
+
+    def _is_surely_a_path(self) -> bool:
+        return self._file.startswith(("/", ".", "~")) or os.path.lexists(self._file)
 
     def __repr__(self) -> str:
         """Says where it comes from, unless that could be the secret, pasted into the wrong key."""
         if self._file:
-            is_path = self._file.startswith(("/", ".", "~")) or os.path.lexists(self._file)
-            return self._file if is_path else f"the file of {self._option}"
+            return self._file if self._is_surely_a_path() else f"the file of {self._option}"
         if self._env:
             is_name = re.fullmatch("[A-Z_][A-Z0-9_]*", self._env) or self._env in os.environ
             return f"${self._env}" if is_name else f"the variable of {self._option}"
