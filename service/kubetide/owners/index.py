@@ -131,15 +131,20 @@ class OwnerIndex:
         self._last_mounters: TTLCache[_Claim, Link]
         self._last_mounters = TTLCache(MAX_REMEMBERED, REMEMBER_SECONDS, clock)
 
-    def add_json(self, saved: Json) -> None:
-        """Adds a whole object, which has its `kind`. Raises ValueError if it cannot be read."""
+    def add_json(self, saved: Json) -> bool:
+        """Adds a whole object, which has its `kind`. Raises ValueError if it cannot be read.
+
+        Returns False for a kind that is never kept.
+        """
         kind, api_version = saved.get("kind"), saved.get("apiVersion") or ""
         if not (kind and isinstance(kind, str) and isinstance(api_version, str)):
             raise ValueError("the object has no kind and apiVersion")
         group = group_of(kind, api_version)
-        if (group, kind) not in _NEVER_KEPT:
-            shape = ObjectWithSpec if (group, kind) in _BUILT_IN_KINDS else Object
-            self.add(group, kind, read_object(saved, shape))
+        if (group, kind) in _NEVER_KEPT:
+            return False
+        shape = ObjectWithSpec if (group, kind) in _BUILT_IN_KINDS else Object
+        self.add(group, kind, read_object(saved, shape))
+        return True
 
     def add(self, group: str, kind: str, found: Object) -> None:
         """Adds or updates. One of the same name and another uid is taken to have been deleted."""

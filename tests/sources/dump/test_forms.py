@@ -124,9 +124,12 @@ async def test_own_output_without_objects_keeps_every_typed_field(expected, tmp_
     assert typed((await contents(saved(tmp_path, lines(*written)))).listed) == written
 
 
-async def test_other_kinds_are_skipped_and_counted(tmp_path, capsys):
+async def test_only_objects_that_are_not_used_are_said_to_be_skipped(tmp_path, capsys):
     others = [
         *[{"kind": "Pod", "metadata": {"name": "web-0"}}] * 2,
+        {"kind": "ReplicaSet", "apiVersion": "apps/v1", "metadata": {"name": "web-7c9d6b8f54"}},
+        {"items": [{"metadata": {"name": "migrate"}, "spec": {}}], "kind": "JobList"},
+        *[{"kind": "Secret", "apiVersion": "v1", "metadata": {"name": "web"}}] * 3,
         {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "verb": "get"},
         {"kind": "PodList", "items": [{"metadata": {"name": "web-1"}, "spec": {}}]},
         {"type": "BOOKMARK", "object": {"kind": "Event", "metadata": {"resourceVersion": "5"}}},
@@ -138,7 +141,7 @@ async def test_other_kinds_are_skipped_and_counted(tmp_path, capsys):
     assert capsys.readouterr() == (
         "",
         f"kubetide: {path}: skipped 5 objects that are not events "
-        "(3 Pod, 1 audit.k8s.io/v1 Event, 1 watch error)\n",
+        "(3 Secret, 1 audit.k8s.io/v1 Event, 1 watch error)\n",
     )
 
 

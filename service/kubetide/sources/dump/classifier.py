@@ -174,11 +174,13 @@ class Classifier:
                 self._exports.count_version()
                 self._add(shape, found)
             case OtherObject(kind, value):
-                kind = self._owners.add(kind, value, found.within)[:64]
+                kind, is_kept = self._owners.add(kind, value, found.within)
                 if self._status and self._status.add_object(kind, value):
                     self._has_status = True
                     return
-                kind = kind or "of no kind"
+                if is_kept:
+                    return
+                kind = kind[:64] or "of no kind"
                 is_named = kind in self._kinds or len(self._kinds) < _MAX_KINDS_NAMED
                 self._kinds[kind if is_named else "of other kinds"] += 1
             case ListFields(fields, has_gaps):

@@ -46,20 +46,22 @@ class SavedOwners:
     def is_full(self) -> bool:
         return self._bytes >= _MAX_BYTES or self._creator_notes >= _MAX_CREATOR_NOTES
 
-    def add(self, kind: str, value: Json, within: Json | None) -> str:
-        """Adds an object, and returns its kind if that is known yet."""
+    def add(self, kind: str, value: Json, within: Json | None) -> tuple[str, bool]:
+        """Adds an object. Returns its kind if that is known yet, and whether it is kept."""
+        is_kept = False
         listed = _kind_of_items(within) if within and not kind else {}
         if isinstance(metadata := value.get("metadata"), dict):
             kept = {"metadata": {key: metadata[key] for key in _METADATA if metadata.get(key)}}
             kept |= {key: value[key] for key in ("kind", "apiVersion", "spec") if value.get(key)}
             if kind or listed:
-                self._add_to_index(kept | listed)
+                is_kept = self._add_to_index(kept | listed)
             elif within is not None:
                 if within is not self._pending_list:
                     self._reset_pending(within)
                 with suppress(UnicodeEncodeError):
                     self._pending.write(msgspec.json.encode(kept) + b"\n")
-        return kind or listed.get("kind", "")
+                    is_kept = True
+        return kind or listed.get("kind", ""), is_kept
 
     def end_list(self, fields: Json) -> None:
         if fields is self._pending_list and (listed := _kind_of_items(fields)):
@@ -96,12 +98,13 @@ class SavedOwners:
         self._pending.seek(0)
         self._pending.truncate()
 
-    def _add_to_index(self, value: Json) -> None:
+    def _add_to_index(self, value: Json) -> bool:
         # If an object is invalid, the workload of its events is inferred from its name.
         with suppress(ValueError):
-            if self._bytes < _MAX_BYTES:
-                self._index.add_json(value)
+            if self._bytes < _MAX_BYTES and self._index.add_json(value):
                 self._bytes += _OBJECT_BYTES + len(msgspec.json.encode(value["metadata"])) // 2
+                return True
+        return False
 
 
 def _kind_of_items(fields: Json) -> Json:
