@@ -66,6 +66,19 @@ def repository(tmp_path):
     return copy
 
 
+def test_git_ignores_each_file_from_which_a_guide_makes_a_secret(tmp_path):
+    guides = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    files = {*re.findall(r"--from-file=(?:[\w.-]+=)?([\w.-]+)", guides)}
+    assert {"password", "slack-url.txt"} <= files
+    shutil.copy(ROOT / ".gitignore", tmp_path)
+    for name in files:
+        (tmp_path / name).touch()
+    run("git", "init", "--quiet", cwd=tmp_path)
+    run("git", "add", ".", cwd=tmp_path)
+    added = subprocess.check_output(["git", "ls-files"], cwd=tmp_path, text=True)
+    assert added.split() == [".gitignore"]
+
+
 def test_every_extra_is_checked_here_and_has_its_size_in_the_install_guide():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = declared["optional-dependencies"].keys() - {"dev"}
