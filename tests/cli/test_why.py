@@ -283,6 +283,10 @@ def test_a_pending_pod_is_no_longer_reported_only_after_a_silence(why, now, stat
     assert f"**{state.capitalize()}**" in why(events, "--since 2024-05-01 -o markdown")
 
 
+def test_a_problem_that_was_scaled_away_as_it_failed_is_not_called_transient(why):
+    assert "no longer reported" in why([oom("a", "10:00:00"), retired("10:00:00")])
+
+
 def test_a_dumps_facts_have_no_age_limit(why):
     stalled = {"type": "Progressing", "reason": "ProgressDeadlineExceeded"}
     deployment = {

@@ -10,9 +10,9 @@ import msgspec
 import pytest
 
 from kubetide.api.kubetide.v1 import ProblemState
+from kubetide.model.phrases import TRANSIENT_ENDING
 from kubetide.options.base import ProblemTiming
 from kubetide.problems.causes import Cause
-from kubetide.problems.states import TRANSIENT_ENDING
 from kubetide.sinks.delivery import announced, checkpoints
 from kubetide.sinks.delivery import ledger as ledger_module
 from kubetide.sinks.delivery.announced import Announced, Description, SavedIncident, SavedProblem

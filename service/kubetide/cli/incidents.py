@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from kubetide.cli import local_time
 from kubetide.client import Event, Problem
+from kubetide.model.phrases import NEVER_ONGOING
 from kubetide.model.shared_causes import SHARED_WITHOUT_SUBJECT, workload_key
 
 # An earlier template would meet these just the same.
@@ -62,10 +63,7 @@ class Incident:
         if not quiet:
             return "resolved"
         last = max(quiet, key=lambda each: each.last_seen)
-        # Silence ends a problem after its last sign. One that ended sooner was never ongoing, and
-        # may still be reported, like a pod that has only just begun to wait for a node.
-        is_transient = last.ended is not None and last.ended <= last.last_seen
-        return "possibly transient" if is_transient else "no longer reported"
+        return "possibly transient" if last.ending in NEVER_ONGOING else "no longer reported"
 
     @property
     def began(self) -> datetime:

@@ -42,6 +42,7 @@ def rules_module(relay: Relay | None = None) -> bytes:
         "API_SERVER_DOWN": phrases.API_SERVER_DOWN,
         "SIGNED_OUT": phrases.SIGNED_OUT,
         "READER_DENIED": phrases.READER_DENIED,
+        "NEVER_ONGOING": phrases.NEVER_ONGOING,
         "FLEET_GROUP": clusters.FLEET_GROUP,
         "KINDS": kinds.KINDS,
         "CONTROLLERS": sorted(kinds.CONTROLLERS),

@@ -26,3 +26,8 @@ API_SERVER_DOWN = (
 """A call to the API server has failed, and may work later."""
 SIGNED_OUT = (f"{API_SERVER_ANSWERED} 401", CREDENTIALS_NOT_RENEWED)
 """A call to the API server has failed, and will fail until the user signs in again."""
+
+TRANSIENT_ENDING = "Healthy workloads report this in passing."
+WAITING_ENDING = "Its pods have only just begun to wait for a node, as they do in a healthy drain."
+NEVER_ONGOING = (TRANSIENT_ENDING, WAITING_ENDING)
+"""The `ending` of a quiet problem that was never ongoing, and may still be reported."""

@@ -6,7 +6,7 @@ A `deadline` here is the story's `quiet_at`.
 from operator import attrgetter
 
 from kubetide.api.kubetide.v1 import ProblemState
-from kubetide.model import times
+from kubetide.model import phrases, times
 from kubetide.problems.causes import Cause
 from kubetide.problems.problem import Problem
 from kubetide.problems.signals import (
@@ -24,8 +24,6 @@ from kubetide.problems.timeline import MAX_NODES, BlindSpots, Recovery, Series, 
 
 MAX_EVIDENCE = 5
 _QUIET = "It is no longer reported."
-TRANSIENT_ENDING = "Healthy workloads report this in passing."
-_WAITING = "Its pods have only just begun to wait for a node, as they do in a healthy drain."
 _REPORTED_ONCE = {Cause.ROLLOUT_STALLED, Cause.PREEMPTED, Cause.STORAGE_LIMIT, *NODE_CAUSES}
 # How long a controller may take to replace a pod. A StatefulSet waits until the old one is gone.
 _REPLACEMENT = 2 * MINUTE
@@ -129,14 +127,14 @@ def standing(
         return ProblemState.QUIET, deadline, _QUIET
     last_seen = max(series.last for series in story.series)
     if deadline:
-        return ProblemState.QUIET, last_seen, _WAITING
+        return ProblemState.QUIET, last_seen, phrases.WAITING_ENDING
     if recoveries := [outcome.recovery for outcome in story.outcomes if outcome.recovery]:
         time, mark = max(recoveries, key=Recovery.order)
         if mark in REMOVAL_MARKS:
             mark = _proof_after_removal(timeline, story, time) or mark
         state = ProblemState.QUIET if mark in REMOVAL_MARKS else ProblemState.RESOLVED
         return state, max(time, last_seen), mark.value
-    return ProblemState.QUIET, last_seen, TRANSIENT_ENDING
+    return ProblemState.QUIET, last_seen, phrases.TRANSIENT_ENDING
 
 
 def _proof_after_removal(timeline: Timeline, story: Story, removed_at: int) -> Mark | None:
@@ -152,7 +150,7 @@ def _proof_after_removal(timeline: Timeline, story: Story, removed_at: int) -> M
 
 def is_transient(problem: Problem) -> bool:
     """Whether it is a Warning that healthy workloads have in passing, and so was never ongoing."""
-    return problem.ending in (TRANSIENT_ENDING, _WAITING)
+    return problem.ending in phrases.NEVER_ONGOING
 
 
 def problem_of(timeline: Timeline, story: Story, deadline: int, now: int) -> Problem:

@@ -1,5 +1,6 @@
 // The list of problems, with a card for each incident. It has the same interface as the table.
 
+import { NEVER_ONGOING } from "../../page/rules.js";
 import { now } from "../data/api.js";
 import {
   MINUTE,
@@ -219,9 +220,8 @@ export class Problems {
   }
 }
 
-function stateBadge({ isOngoing, isResolved, ended, lastSeen }) {
-  // Silence ends a problem after its last sign. One that ended sooner was never ongoing.
-  const quiet = ended <= lastSeen ? "Possibly transient" : "No longer reported";
+function stateBadge({ isOngoing, isResolved, ending }) {
+  const quiet = NEVER_ONGOING.includes(ending) ? "Possibly transient" : "No longer reported";
   const [tone, label] = isOngoing
     ? ["broken", "Ongoing"]
     : isResolved
