@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.sinks.from_exporter.helpers import one_receiver, sent_for, sinks_in
@@ -115,9 +115,10 @@ WORDS = (
 
 @settings(max_examples=150, deadline=None)
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=6))
+@example(['"', "{{", '"'])  # Braces that are quoted for Helm get a note of their own.
 def test_any_template_is_left_out_or_gives_text(words):
     conversion = with_layout({"v": f"{{{{ {' '.join(words)} }}}}"})
     if sinks_in(conversion):
         assert all(isinstance(sent_for(conversion, event)["v"], str) for event in EVENTS)
     else:
-        assert "left out, since stdout.layout.v" in conversion.notes[0]
+        assert any("left out, since stdout.layout.v" in note for note in conversion.notes)
