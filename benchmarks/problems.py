@@ -63,8 +63,6 @@ def _lists(bench: Bench, days: int) -> Iterator[Figure]:
         began = time.monotonic()
         asyncio.run(_until_caught_up(server))
         yield Figure("Catching up after a restart", time.monotonic() - began, "s")
-        if time.time() - journal.ends_at > _HOUR / 6:
-            raise RuntimeError("the kept journal has no last hour; run without --keep-journals")
 
         def ending(seconds: int) -> dict[str, str]:
             return {"since": stamp(journal.ends_at - seconds), "until": stamp(journal.ends_at)}
@@ -73,9 +71,9 @@ def _lists(bench: Bench, days: int) -> Iterator[Figure]:
         warnings = sum(bucket.warning for bucket in summary.buckets)
         yield Figure("Share of Warnings", 100 * warnings / summary.total, "%")
         with bench.profiling(server.pid):
-            hours = [_listed(server) for _ in range(5)]
-            yield Figure("Problems in the last hour", hours[0][0].total)
-            yield Figure("The last hour's problems", _median_ms(hours), "ms", under(300))
+            yield from _last_hour(server, journal.ends_at)
+            hours = [_listed(server, **ending(_HOUR)) for _ in range(3)]
+            yield Figure("An hour's problems, replayed", _median_ms(hours), "ms")
             filters = [
                 {"namespaces": [each.namespace], "workloads": [each.workload.name]}
                 for each in hours[0][0].problems
@@ -84,9 +82,18 @@ def _lists(bench: Bench, days: int) -> Iterator[Figure]:
             weeks = [_listed(server, include=[f], **ending(days * _DAY)) for f in filters[:9]]
             target = under(200 * days // DAYS)
             yield Figure(f"One workload's {days} days", _median_ms(weeks), "ms", target)
-            yield Figure("An hour's problems, replayed", _listed(server, **ending(_HOUR))[1], "ms")
             yield _whole_day(server, ending(_DAY))
         yield server.peak_memory()
+
+
+def _last_hour(server: Kubetide, ends_at: float) -> Iterator[Figure]:
+    """A journal that was kept, or was slow to fill, has too little of the last hour to measure."""
+    if (age := time.time() - ends_at) > _HOUR / 6:
+        print(f"skipping the last hour: the journal ends {age / 60:.0f} min ago", file=sys.stderr)
+        return
+    hours = [_listed(server) for _ in range(5)]
+    yield Figure("Problems in the last hour", hours[0][0].total)
+    yield Figure("The last hour's problems", _median_ms(hours), "ms", under(300))
 
 
 def _whole_day(server: Kubetide, window: dict[str, str]) -> Figure:
