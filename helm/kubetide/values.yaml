@@ -142,7 +142,7 @@ clusterDomain: cluster.local
 resources:
   requests:
     cpu: 100m
-    memory: 192Mi
+    memory: 224Mi
   limits:
     memory: 512Mi
 
