@@ -1,3 +1,3 @@
 """Keeps Kubernetes Events and serves them as resumable streams and metrics."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
