@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from kubetide.client import Event, Problem
+if TYPE_CHECKING:
+    from kubetide.client import Event, Problem
 
 _MAX_NAMES = 5
 
@@ -35,6 +37,6 @@ def most_frequent(names: Iterable[str], limit: int, rest_label: str) -> list[tup
     return ranked
 
 
-def workload_name(subject: Event | Problem) -> str:
+def workload_name(subject: "Event | Problem") -> str:
     """Such as `Deployment/web`. Empty for an event that has no workload."""
     return f"{subject.workload.kind}/{subject.workload.name}" if subject.workload else ""

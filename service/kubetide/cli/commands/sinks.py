@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from kubetide.cli.output import terminal
+from kubetide.cli.wording import counted
 from kubetide.model.errors import StartupError, StatusError
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def check(file: Path) -> None:
     configs = _load(file)
     for each in configs:
         click.echo(f"{each.name}: {_summary(each)}")
-    terminal.notify(f"the file is valid, with {len(configs)} sink{'s' * (len(configs) != 1)}.")
+    terminal.notify(f"the file is valid, with {counted(len(configs), 'sink')}.")
 
 
 def _summary(config: "SinkConfig") -> str:
